@@ -1,0 +1,64 @@
+# How the library is put together from its layers.
+
+# The warnings that all of atb's own code is compiled with.
+add_library(atb_warnings INTERFACE)
+target_compile_options(atb_warnings INTERFACE -Wall -Wextra -Wshadow $<$<BOOL:${ATB_WERROR}>:-Werror>)
+
+# For code that includes the library's private headers: the layers, and their tests.
+add_library(atb_private INTERFACE)
+target_include_directories(atb_private INTERFACE
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+target_compile_features(atb_private INTERFACE cxx_std_20)
+# A contracted a * b + c would make the bits depend on the compiler's choices.
+target_compile_options(atb_private INTERFACE -ffp-contract=off -fno-math-errno)
+target_link_libraries(atb_private INTERFACE atb_dependencies atb_warnings)
+
+set(ATB_LAYERS "")
+
+# Makes the target atb_<name> from every .cc file under the folder.
+function(atb_add_layer name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_library(atb_${name} OBJECT ${sources})
+  target_link_libraries(atb_${name} PRIVATE atb_private)
+  set_target_properties(atb_${name} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  set(ATB_LAYERS ${ATB_LAYERS} atb_${name} PARENT_SCOPE)
+endfunction()
+
+# Writes ops::register_builtins, which calls register_<file> for each .cc file in the folder.
+function(atb_register_operators target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
+  set(declarations "")
+  set(calls "")
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    string(APPEND declarations "void register_${name}(Registry& registry);\n")
+    string(APPEND calls "  register_${name}(registry);\n")
+  endforeach()
+  set(output ${PROJECT_BINARY_DIR}/generated/register_builtins.cc)
+  file(CONFIGURE OUTPUT ${output} CONTENT [[
+namespace atb::ops {
+class Registry;
+@declarations@
+void register_builtins(Registry& registry) {
+@calls@}
+}
+]] @ONLY)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
+
+# Makes the library that users link: static, or shared with BUILD_SHARED_LIBS.
+function(atb_link_layers target)
+  list(TRANSFORM ATB_LAYERS REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
+  add_library(${target} ${objects})
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PRIVATE Threads::Threads)
+  set_target_properties(${target} PROPERTIES
+    LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endfunction()

@@ -1,0 +1,87 @@
+// The expression IR: what an elementwise operator, a fused chain or a GEMM's epilogue computes for
+// one element. It has no shapes, and gets its types from its inputs, so it is built once and serves
+// every call.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "atb/data_type.h"
+
+namespace atb::expr {
+
+/// The most inputs and nodes that a Program takes. Fusion stops short of them.
+inline constexpr std::size_t kMaxInputs = 16;
+inline constexpr std::size_t kMaxNodes = 128;
+
+/// Those that ElementwiseOp and Activation have mean the same here, and take the same types.
+enum class Op : std::uint8_t {
+  kInput,
+  kCast,
+  /// f16 and bf16 values are carried in f32. This rounds one to its own type, as storing it would,
+  /// so that a fused chain gives the bits that its operators give one by one.
+  kNarrow,
+  // clang-format off
+  kAdd, kSub, kMul, kDiv, kMod, kPow, kMin, kMax,
+  kEqual, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual,
+  kAnd, kOr, kXor, kNot, kWhere, kClip,
+  kNeg, kAbs, kSign, kSquare,
+  kFloor, kCeil, kRound, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kSin, kCos, kTanh, kErf,
+  kIsNan, kIsInf,
+  kRelu, kGelu, kGeluTanh, kGeluQuick, kSilu, kSigmoid,
+  // clang-format on
+};
+
+/// "add", "gelu_tanh"
+std::string_view to_string(Op op);
+std::size_t arity(Op op);
+
+/// A node's position in its expression.
+using Id = std::int32_t;
+
+struct Node {
+  Op op = Op::kInput;
+  std::array<Id, 3> args{};       ///< The first arity(op) are earlier nodes.
+  std::int32_t input = 0;         ///< Of kInput.
+  DataType to = DataType::kNone;  ///< Of kCast.
+
+  friend bool operator==(const Node&, const Node&) = default;
+};
+
+/// A list of nodes in order of evaluation. The last is the result.
+class Expr {
+ public:
+  /// op(input 0, input 1, ...)
+  static Expr of(Op op);
+
+  Id input(std::size_t index);
+  Id apply(Op op, std::initializer_list<Id> args);
+  Id cast(Id arg, DataType to);
+  /// Appends `other` with inputs[i] in place of its input i, and returns its result, which is then
+  /// the last node unless `other` is a bare input.
+  Id splice(const Expr& other, std::span<const Id> inputs);
+
+  std::span<const Node> nodes() const { return nodes_; }
+  /// One more than the highest input that is read.
+  std::size_t input_count() const;
+
+  friend bool operator==(const Expr&, const Expr&) = default;
+
+ private:
+  std::vector<Node> nodes_;
+};
+
+/// The type of the result. Throws if an op does not take its arguments' types. An absent input has
+/// the type kNone, which only the bounds of kClip may have; inputs past `inputs` are absent.
+DataType result_type(const Expr& expr, std::span<const DataType> inputs);
+
+/// The text form: "gelu(add(x0, x1))", with a name for each value that is used twice.
+std::string to_string(const Expr& expr);
+
+}  // namespace atb::expr

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "expr/expr.h"
+#include "runtime/builder.h"
+#include "runtime/value.h"
+
+namespace atb::runtime {
+
+/// Adds one pass over memory that sets the contiguous `output` to expr(inputs). Each input is
+/// absent or broadcasts to the output's shape, with any strides.
+void add_expression(Builder& builder, const expr::Expr& expr, Values inputs, const Value& output);
+
+}  // namespace atb::runtime

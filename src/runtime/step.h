@@ -1,0 +1,76 @@
+// One kernel call of a plan.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "atb/tensor.h"
+#include "core/parallel.h"
+#include "runtime/value.h"
+
+namespace atb::runtime {
+
+/// Where a step finds a tensor when it runs.
+struct Address {
+  enum class Base : std::uint8_t { kFixed, kInput, kOutput, kWorkspace };
+  Base base = Base::kFixed;
+  std::uint32_t index = 0;     ///< Of the input or output.
+  std::int64_t offset = 0;     ///< In bytes.
+  std::byte* fixed = nullptr;  ///< A constant, or null for an absent tensor.
+};
+
+/// What a running step is given.
+class Call {
+ public:
+  Call(const TensorPack& pack, std::byte* workspace, const Address* reads, const Address* writes,
+       const core::Parallel& parallel)
+      : pack_(pack), workspace_(workspace), reads_(reads), writes_(writes), parallel_(parallel) {}
+
+  /// The address of Step::reads[i]; null if it is absent.
+  template <class T = std::byte>
+  const T* read(std::size_t i) const {
+    return reinterpret_cast<const T*>(resolve(reads_[i]));
+  }
+  /// The address of Step::writes[i].
+  template <class T = std::byte>
+  T* write(std::size_t i = 0) const {
+    return reinterpret_cast<T*>(resolve(writes_[i]));
+  }
+  const core::Parallel& parallel() const { return parallel_; }
+
+ private:
+  std::byte* resolve(const Address& at) const {
+    if (at.base == Address::Base::kFixed) return at.fixed;
+    if (at.base == Address::Base::kWorkspace) return workspace_ + at.offset;
+    const auto& tensors = at.base == Address::Base::kInput ? pack_.inputs : pack_.outputs;
+    return static_cast<std::byte*>(tensors[at.index].data()) + at.offset;
+  }
+
+  const TensorPack& pack_;
+  std::byte* workspace_;
+  const Address* reads_;
+  const Address* writes_;
+  core::Parallel parallel_;
+};
+
+struct Step {
+  /// Says the family, types and instruction set: "layer_norm_f32_avx2".
+  std::string kernel{};
+  /// What it covers beyond the node's name, for explain(): "bias + gelu".
+  std::string detail{};
+  /// All the memory that it touches. Absent values are fine among the reads.
+  std::vector<Value> reads{};
+  std::vector<Value> writes{};
+  /// Bit i says that writes[0] may be the memory of reads[i], element for element. The Builder
+  /// checks that both are contiguous and as large, and that nothing else needs that memory.
+  std::uint32_t in_place = 0;
+  /// For each thread; see core::Parallel::tasks.
+  std::size_t scratch_bytes = 0;
+  /// Must not allocate, except to throw Error for a bad index, which it checks before it writes.
+  std::function<void(const Call&)> run{};
+};
+
+}  // namespace atb::runtime

@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One program for each folder that has tests: every .cc file in it, and those in support/.
+file(GLOB support CONFIGURE_DEPENDS support/*.cc)
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cc)
+list(TRANSFORM tests REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+
+add_library(atb_test_options INTERFACE)
+target_link_libraries(atb_test_options INTERFACE atb_private GTest::gmock GTest::gtest)
+# Tests take far longer to compile than to run.
+target_compile_options(atb_test_options INTERFACE -O0)
+if(support)
+  add_library(atb_test_support STATIC ${support})
+  target_link_libraries(atb_test_support PUBLIC atb_test_options atb::atb)
+endif()
+
+foreach(folder IN LISTS folders)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE
+    $<TARGET_NAME_IF_EXISTS:atb_test_support> atb_test_options atb::atb GTest::gtest_main)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
+endforeach()
