@@ -11,15 +11,16 @@ add_library(atb_test_options INTERFACE)
 target_link_libraries(atb_test_options INTERFACE atb_private GTest::gmock GTest::gtest)
 # Tests take far longer to compile than to run.
 target_compile_options(atb_test_options INTERFACE -O0)
-if(support)
-  add_library(atb_test_support STATIC ${support})
-  target_link_libraries(atb_test_support PUBLIC atb_test_options atb::atb)
-endif()
+
+add_library(atb_test_support STATIC ${support})
+target_link_libraries(atb_test_support PUBLIC atb_test_options atb::atb)
+# Every element that a test makes or compares passes through these.
+set_source_files_properties(support/tensors.cc support/layouts.cc support/checks.cc
+  PROPERTIES COMPILE_OPTIONS -O1)
 
 foreach(folder IN LISTS folders)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
   add_executable(${folder}_test ${sources})
-  target_link_libraries(${folder}_test PRIVATE
-    $<TARGET_NAME_IF_EXISTS:atb_test_support> atb_test_options atb::atb GTest::gtest_main)
+  target_link_libraries(${folder}_test PRIVATE atb_test_support GTest::gtest_main)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 endforeach()
