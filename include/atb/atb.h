@@ -3,6 +3,7 @@
 
 #include "atb/context.h"
 #include "atb/dlpack.h"
+#include "atb/encoder.h"
 #include "atb/error.h"
 #include "atb/graph.h"
 #include "atb/infer_op_params.h"

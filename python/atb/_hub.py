@@ -1,0 +1,59 @@
+"""Finding a model's folder, and downloading it if need be."""
+
+import os
+
+from atb._records import Error
+
+_FILES = [
+    "config.json",
+    "config_sentence_transformers.json",
+    "merges.txt",
+    "model-*.safetensors",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "modules.json",
+    "sentence_*_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
+]
+# sentence-transformers keeps each module in a folder such as 1_Pooling.
+_PATTERNS = _FILES + [f"[0-9]*_*/{name}" for name in _FILES]
+
+
+def find_model(model: str | os.PathLike[str]) -> str:
+    """`model` itself if it is a path, or else the cached folder of that model on the hub."""
+    if not isinstance(model, (str, os.PathLike)):
+        raise Error(f"the model has type {type(model).__name__}; pass a folder or a hub name")
+    path = os.path.expanduser(os.fsdecode(model))
+    if "\0" in path:
+        raise Error(f"the model {path!r} holds a null character; pass a folder or a hub name")
+    if not isinstance(model, str) or os.path.exists(path) or path.startswith(("/", ".")):
+        return path
+    return _download(model)
+
+
+def _download(name: str) -> str:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return str(snapshot_download(name, allow_patterns=_PATTERNS))
+    except errors.HFValidationError as error:
+        raise Error(
+            f"{name!r} is neither a folder nor a hub name such as "
+            "'sentence-transformers/all-MiniLM-L6-v2'",
+            "not_found",
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise Error(
+            f"{name!r} is neither a folder nor a model that you can read on huggingface.co; "
+            "check its 'owner/name', or run `hf auth login` if it is private or gated",
+            "not_found",
+        ) from error
+    except Exception as error:  # The client lets its HTTP library's exceptions through.
+        reason = " ".join(str(error.__cause__ or error).split())
+        raise Error(
+            f"{name!r} is not a folder, is not in the cache, and could not be downloaded: {reason}",
+            "not_found",
+        ) from error

@@ -1,0 +1,99 @@
+"""The exceptions and plain records of the API. The extension module makes instances of them."""
+
+from typing import NamedTuple
+
+ParamValue = bool | int | float | str | list[int] | None
+
+
+class Error(Exception):
+    """What every failure raises. The message says where, what was found and what would work.
+
+    `code` is "invalid_argument", "out_of_range", "not_found", "unsupported", "bad_file",
+    "limit_exceeded", "out_of_memory" or "internal".
+    """
+
+    __module__ = "atb"
+
+    def __init__(self, message: str, code: str = "invalid_argument") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class TruncationWarning(UserWarning):
+    """`count` texts were longer than the model takes, and were cut."""
+
+    __module__ = "atb"
+
+    def __init__(self, message: str, count: int = 0) -> None:
+        super().__init__(message)
+        self.count = count
+
+
+class Status(NamedTuple):
+    """An Error as a value, or success. It is true on success."""
+
+    code: str
+    message: str
+
+    @property
+    def ok(self) -> bool:
+        return self.code == "ok"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class TensorDesc(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class ParamInfo(NamedTuple):
+    name: str
+    type: str
+    """One of "bool", "int", "float", "string" and "int_list"."""
+    default: ParamValue
+    choices: list[str]
+
+
+class InputInfo(NamedTuple):
+    name: str
+    data_types: list[str]
+    optional: bool
+    variadic: bool
+    decides_shape: bool
+    updated: bool
+    accepts_packed: bool
+
+
+class OutputInfo(NamedTuple):
+    name: str
+    optional: bool
+    variadic: bool
+    same_as_input: int | None
+
+
+class OperationInfo(NamedTuple):
+    type: str
+    summary: str
+    params: list[ParamInfo]
+    inputs: list[InputInfo]
+    outputs: list[OutputInfo]
+    devices: list[str]
+
+
+class EncoderInfo(NamedTuple):
+    """What a checkpoint says about its model, and about the texts that go into it."""
+
+    family: str
+    layers: int
+    hidden_size: int
+    vocab_size: int
+    token_types: int
+    max_tokens: int
+    embedding_size: int
+    labels: int
+    tokenizer_folder: str
+    max_text_tokens: int
+    prompt: str
+    lower_case: bool
