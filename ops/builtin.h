@@ -46,13 +46,7 @@ class Builtin : public runtime::Operator {
 
   const OperationInfo& info() const final { return info_; }
   const void* param_struct() const final { return &param_; }
-  Params params() const final {
-    Params params;
-    for_each_field(param_, [&](const char* name, const auto& field, auto kind) {
-      params.emplace(name, kind.get(field));
-    });
-    return params;
-  }
+  Params params() const final { return to_params(param_); }
 
  protected:
   const P& param() const { return param_; }
@@ -74,16 +68,14 @@ void add_builtin(Registry& registry, OperationInfo info) {
   });
   registry.add({
       .info = std::move(info),
-      .from_params = [](const OperationInfo& type, const Params& params) -> Registry::OperatorPtr {
+      .make = [](const OperationInfo& type, const Params& params) -> Registry::OperatorPtr {
         P param;
         for_each_field(param, [&](const char* name, auto& field, auto kind) {
           field = kind.make(params.find(name)->second);
         });
         return std::make_shared<Op>(type, std::move(param));
       },
-      .from_struct = [](const OperationInfo& type, const void* param) -> Registry::OperatorPtr {
-        return std::make_shared<Op>(type, *static_cast<const P*>(param));
-      },
+      .read_struct = [](const void* param) { return to_params(*static_cast<const P*>(param)); },
   });
 }
 

@@ -97,4 +97,13 @@ void for_each_field(P& param, const F& f) {
   });
 }
 
+template <class P>
+Params to_params(const P& param) {
+  Params params;
+  for_each_field(param, [&](const char* name, const auto& field, auto kind) {
+    params.emplace(name, kind.get(field));
+  });
+  return params;
+}
+
 }  // namespace atb::ops

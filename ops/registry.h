@@ -20,8 +20,9 @@ class Registry {
   struct Entry {
     OperationInfo info;
     /// Gets every param in info.params, each of its declared type or unset.
-    OperatorPtr (*from_params)(const OperationInfo& info, const Params& params);
-    OperatorPtr (*from_struct)(const OperationInfo& info, const void* param);
+    OperatorPtr (*make)(const OperationInfo& info, const Params& params);
+    /// The fields of the type's param struct.
+    Params (*read_struct)(const void* param);
   };
 
   void add(Entry entry);

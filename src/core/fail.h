@@ -48,7 +48,9 @@ template <class... Parts>
 /// Throws `error` again, with "where: " before its message.
 [[noreturn]] void rethrow_at(std::string_view where, const Error& error);
 
-/// A user's text in single quotes, with control characters escaped so that it stays on one line.
+/// A user's text with control characters escaped, so that it stays on one line.
+std::string escape(std::string_view text);
+/// The same in single quotes.
 std::string quote(std::string_view text);
 
 /// "a, b or c"

@@ -1,0 +1,22 @@
+// Making sure, without allocating, that a plan can run on a pack.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "atb/tensor.h"
+#include "runtime/plan_data.h"
+
+namespace atb::runtime {
+
+/// A copy of a tensor's elements in order, for PackSlot::elements.
+std::vector<std::byte> copy_elements(const Tensor& tensor);
+
+/// The workspace that check_pack needs. It is 0 unless the pack has very many tensors.
+std::int64_t check_pack_bytes(const PlanData& plan);
+
+/// Throws unless the pack is laid out as the plan's was, the workspace is enough, and nothing that
+/// is written overlaps anything that is still needed.
+void check_pack(const PlanData& plan, const TensorPack& pack, const Buffer& workspace);
+
+}  // namespace atb::runtime
