@@ -12,6 +12,14 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+if(BUILD_SHARED_LIBS AND (ATB_BUILD_TESTS OR ATB_BUILD_BENCH))
+  message(FATAL_ERROR "The tests and benchmarks use symbols that a shared libatb hides. "
+                      "Turn off either BUILD_SHARED_LIBS or ATB_BUILD_TESTS and ATB_BUILD_BENCH.")
+endif()
+
+# There are no C++ modules here, and scanning for them defeats ccache.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
@@ -28,6 +36,7 @@ target_compile_definitions(atb_core PRIVATE ATB_VERSION="${PROJECT_VERSION}")
 atb_register_operators(atb_ops ops/infer)
 atb_link_layers(atb)
 add_library(atb::atb ALIAS atb)
+include(cmake/install.cmake)
 
 if(ATB_BUILD_TESTS)
   enable_testing()
