@@ -248,7 +248,7 @@ struct SplitParam {
   /// They add up to x's size on `axis`. Without sizes, each part has ⌈size / parts⌉ while that
   /// lasts.
   std::vector<std::int64_t> sizes{};
-  std::int64_t parts = 0;  ///< 0: as many as there are `sizes`.
+  std::int64_t parts = 0;  ///< 0: as many as there are `sizes`. At most 1,000,000.
 };
 
 }  // namespace atb
