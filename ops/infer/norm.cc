@@ -1,0 +1,227 @@
+// LayerNorm, RmsNorm and L2Normalize.
+#include "kernels/norm.h"
+
+#include <cmath>
+#include <optional>
+#include <type_traits>
+
+#include "core/shapes.h"
+#include "ops/axes.h"
+#include "ops/builtin.h"
+#include "ops/line_walk.h"
+#include "runtime/copy_steps.h"
+#include "runtime/expression_step.h"
+
+namespace atb {
+BOOST_DESCRIBE_STRUCT(LayerNormParam, (), (epsilon, axis, output_sum))
+BOOST_DESCRIBE_STRUCT(RmsNormParam, (), (epsilon, axis, output_sum))
+BOOST_DESCRIBE_STRUCT(L2NormalizeParam, (), (axis, epsilon))
+}  // namespace atb
+
+namespace atb::ops {
+namespace {
+
+void check_epsilon(float epsilon) {
+  if (!std::isfinite(epsilon) || epsilon < 0) {
+    refuse("epsilon is ", double{epsilon}, ", but must be finite and 0 or more");
+  }
+}
+
+/// An f32 tensor, or an absent one, as rows without gaps. The rows may lie anywhere.
+struct Rows {
+  Value value;
+  Dims shape{};
+  Dims strides{};
+
+  const float* at(const float* data, std::int64_t row) const {
+    return data == nullptr ? nullptr : data + core::offset_of(row, shape, strides);
+  }
+};
+
+/// A row is the axes from `axis` to the last.
+Rows rows_of(Builder& builder, const Value& input, std::size_t axis) {
+  if (!input.present()) return {input};
+  Value x = as_f32(builder, input);
+  if (!core::is_contiguous(core::sub_dims(x.shape, axis, x.rank()),
+                           core::sub_dims(x.strides, axis, x.rank()))) {
+    x = runtime::contiguous(builder, x, "the normalised axes have gaps");
+  }
+  Rows rows{x, core::sub_dims(x.shape, 0, axis), core::sub_dims(x.strides, 0, axis)};
+  core::coalesce(rows.shape, {&rows.strides, 1});
+  return rows;
+}
+
+/// A weight or bias with one f32 for each element of a row.
+Value spread_over(Builder& builder, const Value& value, const Dims& row_shape) {
+  if (!value.present()) return value;
+  return runtime::contiguous(builder, as_f32(builder, value).broadcast_to(row_shape),
+                             "the kernel reads one value for each element of a row");
+}
+
+/// Sets `sum` to x + residual, rounded once to its 16-bit type.
+void add_rounded_sum(Builder& builder, const Value& x, const Value& residual, const Value& sum) {
+  expr::Expr expr;
+  const expr::Id a = expr.cast(expr.input(0), DataType::kF32);
+  const expr::Id b = expr.cast(expr.input(1), DataType::kF32);
+  expr.cast(expr.apply(expr::Op::kAdd, {a, b}), sum.dtype);
+  runtime::add_expression(builder, expr, std::vector{x, residual}, sum);
+}
+
+/// What LayerNorm and RmsNorm have in common, which is all but the kernel and the bias.
+struct Norm {
+  Value x;
+  Value weight;
+  Value bias;
+  Value residual;
+  /// The first of the normalised axes.
+  std::size_t axis;
+
+  Dims row_shape() const { return core::sub_dims(x.shape, axis, x.rank()); }
+
+  void check_fits_row(const Value& value, const char* what) const {
+    if (value.present() && core::broadcast_shapes(value.shape, row_shape()) != row_shape()) {
+      refuse(what, " has shape ", value.shape, ", but input ", describe(x),
+             " needs one that broadcasts to ", row_shape());
+    }
+  }
+
+  void lower(Builder& builder, std::string_view family, void (*kernel)(const kernels::NormRow&),
+             float epsilon, const Value& y, Value sum) {
+    if (x.dtype != DataType::kF32) take_sum_first(builder, std::exchange(sum, {}));
+    const Rows xs = rows_of(builder, x, axis);
+    const Rows residuals = rows_of(builder, residual, axis);
+    const Value target = runtime::f32_target(builder, y);
+    const std::int64_t length = core::element_count(row_shape());
+    const std::int64_t count = x.size() / length;
+    const bool keeps_sum = sum.present();
+
+    runtime::Step step{
+        .kernel = builder.kernel_name(family),
+        .detail = residual.present() ? "residual" : "",
+        .reads = {xs.value, residuals.value, spread_over(builder, weight, row_shape()),
+                  spread_over(builder, bias, row_shape())},
+        .writes = {target},
+        .in_place = residual.present() ? 0b11U : 0b01U};
+    if (keeps_sum) step.writes.push_back(sum);
+    step.run = [=](const Call& call) {
+      call.parallel().ranges(count, length, [&](std::int64_t begin, std::int64_t end) {
+        const auto* first_x = call.read<float>(0);
+        const auto* first_residual = call.read<float>(1);
+        kernels::NormRow row{.weight = call.read<float>(2),
+                             .bias = call.read<float>(3),
+                             .length = length,
+                             .epsilon = epsilon};
+        for (std::int64_t i = begin; i < end; ++i) {
+          row.x = xs.at(first_x, i);
+          row.residual = residuals.at(first_residual, i);
+          row.y = call.write<float>(0) + i * length;
+          if (keeps_sum) row.sum = call.write<float>(1) + i * length;
+          kernel(row);
+        }
+      });
+    };
+    builder.add(std::move(step));
+    runtime::store_f32_target(builder, target, y);
+  }
+
+  /// The kernel cannot round the sum to 16 bits, so a step before it does, and leaves it as x.
+  void take_sum_first(Builder& builder, Value sum) {
+    if (residual.present()) {
+      if (!sum.present()) sum = builder.temporary(x.dtype, x.shape, "sum");
+      add_rounded_sum(builder, x, residual, sum);
+      x = sum;
+      residual = {};
+    } else if (sum.present()) {
+      runtime::add_copy(builder, x, sum, "");
+    }
+  }
+};
+
+template <class P>
+class RowNorm final : public Builtin<P> {
+ public:
+  RowNorm(const OperationInfo& type, P norm) : Builtin<P>(type, norm) {
+    check_epsilon(norm.epsilon);
+  }
+
+  std::size_t output_count() const override { return this->param().output_sum ? 2 : 1; }
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    const Norm norm = operands(inputs);
+    norm.check_fits_row(norm.weight, "weight");
+    norm.check_fits_row(norm.bias, "bias");
+    const Value& x = inputs.front();
+    const Value& residual = inputs.back();
+    if (residual.present() && residual.shape != x.shape) {
+      refuse("residual has shape ", residual.shape, ", but input ", describe(x), " needs ",
+             x.shape);
+    }
+    return std::vector(output_count(), TensorDesc{x.dtype, x.shape});
+  }
+
+  void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    if (outputs[0].size() == 0) return;
+    const kernels::NormKernels& table = kernels::norm_kernels(builder.isa());
+    operands(inputs).lower(builder, kCentred ? "layer_norm_f32" : "rms_norm_f32",
+                           kCentred ? table.layer_norm : table.rms_norm, this->param().epsilon,
+                           outputs[0], outputs.size() > 1 ? at_least_1d(outputs[1]) : Value{});
+  }
+
+ private:
+  static constexpr bool kCentred = std::is_same_v<P, LayerNormParam>;
+
+  Norm operands(Values inputs) const {
+    const Value x = at_least_1d(inputs[0]);
+    return {.x = x,
+            .weight = inputs[1],
+            .bias = kCentred ? inputs[2] : Value{},
+            .residual = at_least_1d(inputs.back()),
+            .axis = axis_of(x, this->param().axis)};
+  }
+};
+
+class L2Normalize final : public Builtin<L2NormalizeParam> {
+ public:
+  L2Normalize(const OperationInfo& type, L2NormalizeParam norm) : Builtin(type, norm) {
+    check_epsilon(norm.epsilon);
+  }
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    axis_of(at_least_1d(inputs[0]), param().axis);
+    return {{inputs[0].dtype, inputs[0].shape}};
+  }
+  void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    const auto kernel = kernels::norm_kernels(builder.isa()).l2_normalize;
+    add_line_map(builder, "l2_normalize", inputs[0], param().axis, outputs[0],
+                 [kernel, epsilon = param().epsilon](const kernels::Lines& lines, const float* x,
+                                                     float* y) { kernel(lines, x, y, epsilon); });
+  }
+};
+
+}  // namespace
+
+void register_norm(Registry& registry) {
+  const InputInfo x{.name = "x", .data_types = float_types()};
+  const auto optional = [](const char* name) {
+    return InputInfo{.name = name, .data_types = float_types(), .optional = true};
+  };
+  const OutputInfo y{.name = "y"};
+  const OutputInfo sum{.name = "s", .optional = true};
+  add_builtin<RowNorm<LayerNormParam>>(
+      registry,
+      {.summary = "Normalises x + residual to mean 0 and variance 1 over the last axes, then "
+                  "applies a weight and a bias.",
+       .inputs = {x, optional("weight"), optional("bias"), optional("residual")},
+       .outputs = {y, sum}});
+  add_builtin<RowNorm<RmsNormParam>>(
+      registry,
+      {.summary = "Divides x + residual by its root mean square over the last axes, then applies "
+                  "a weight.",
+       .inputs = {x, optional("weight"), optional("residual")},
+       .outputs = {y, sum}});
+  add_builtin<L2Normalize>(
+      registry,
+      {.summary = "Scales each vector along an axis to length 1.", .inputs = {x}, .outputs = {y}});
+}
+
+}  // namespace atb::ops

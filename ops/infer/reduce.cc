@@ -1,0 +1,211 @@
+#include "kernels/reduce.h"
+
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "core/shapes.h"
+#include "core/types.h"
+#include "ops/axes.h"
+#include "ops/builtin.h"
+#include "ops/line_walk.h"
+#include "runtime/copy_steps.h"
+
+namespace atb {
+BOOST_DESCRIBE_ENUM(ReduceOp, kSum, kMean, kMax, kMin, kArgMax)
+BOOST_DESCRIBE_STRUCT(ReduceParam, (), (op, axes, keep_dims))
+}  // namespace atb
+
+namespace atb::ops {
+namespace {
+
+using kernels::Lines;
+
+/// A longer line of floats is reduced in pieces of this length, so that threads can share it, and
+/// a further step merges their results. The cuts do not depend on the threads.
+constexpr std::int64_t kPiece = 8192;
+
+/// A tensor and the walk over its lines.
+struct Source {
+  Value x;
+  LineWalk walk;
+};
+
+/// x in place if a kernel can read it so, or else a copy with the reduced axes last.
+Source source_of(Builder& builder, const Value& x, AxisSet axes) {
+  if (const auto walk = LineWalk::reducing(x, axes)) return {x, *walk};
+  std::vector<std::size_t> order;
+  AxisSet last;
+  for (const bool reduced : {false, true}) {
+    for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+      if (axes[axis] != reduced) continue;
+      last[order.size()] = reduced;
+      order.push_back(axis);
+    }
+  }
+  const Value copy = runtime::contiguous(builder, permuted(x, order),
+                                         "the reduced axes are neither rows nor columns of it");
+  return {copy, LineWalk::reducing(copy, last).value()};
+}
+
+std::string op_name(ReduceOp op) { return std::get<std::string>(Field<ReduceOp>::get(op)); }
+
+std::string family_name(ReduceOp op, const Source& source) {
+  return core::cat("reduce_", op_name(op), source.walk.columns() ? "_columns_" : "_",
+                   source.x.dtype);
+}
+
+void add_integer_reduction(Builder& builder, ReduceOp op, const Source& source, const Value& y) {
+  const kernels::IntegerReduceKernels table = kernels::integer_reduce_kernels(source.x.dtype);
+  kernels::IntegerReduceKernel kernel = table.sum;
+  if (op == ReduceOp::kMean) kernel = table.mean;
+  if (op == ReduceOp::kMax) kernel = table.max;
+  if (op == ReduceOp::kMin) kernel = table.min;
+  if (op == ReduceOp::kArgMax) kernel = table.arg_max;
+  const std::int64_t x_bytes = core::element_bytes(source.x.dtype);
+  const std::int64_t y_bytes = core::element_bytes(y.dtype);
+  builder.add({.kernel = family_name(op, source),
+               .reads = {source.x},
+               .writes = {y},
+               .run = [=, walk = source.walk](const Call& call) {
+                 walk.for_each(
+                     call.parallel(), [&](const Lines& lines, std::int64_t from, std::int64_t to) {
+                       kernel(lines, call.read(0) + from * x_bytes, call.write() + to * y_bytes);
+                     });
+               }});
+}
+
+void add_float_step(Builder& builder, ReduceOp op, const Source& source, const Value& y,
+                    float divisor) {
+  const kernels::ReduceKernels& table = kernels::reduce_kernels(builder.isa());
+  kernels::ReduceKernel kernel = table.sum;
+  if (op == ReduceOp::kMax) kernel = table.max;
+  if (op == ReduceOp::kMin) kernel = table.min;
+  builder.add({.kernel = builder.kernel_name(family_name(op, source)),
+               .reads = {source.x},
+               .writes = {y},
+               .run = [=, walk = source.walk](const Call& call) {
+                 walk.for_each(
+                     call.parallel(), [&](const Lines& lines, std::int64_t from, std::int64_t to) {
+                       kernel(lines, call.read<float>(0) + from, call.write<float>() + to, divisor);
+                     });
+               }});
+}
+
+void add_float_reduction(Builder& builder, ReduceOp op, Source source, const Value& y) {
+  const float divisor = op == ReduceOp::kMean ? static_cast<float>(source.walk.length()) : 1;
+  while (source.walk.length() > kPiece) {
+    const Value pieces =
+        builder.temporary(DataType::kF32, {source.walk.cut(kPiece), y.size()}, "pieces");
+    add_float_step(builder, op, source, pieces, 1);
+    source = source_of(builder, pieces, AxisSet().set(0));
+  }
+  const Value target = runtime::f32_target(builder, y);
+  add_float_step(builder, op, source, target, divisor);
+  runtime::store_f32_target(builder, target, y);
+}
+
+/// `writes` are the positions, and then perhaps the elements there.
+void add_arg_max_step(Builder& builder, const Source& source, std::vector<Value> writes) {
+  const auto kernel = kernels::reduce_kernels(builder.isa()).arg_max;
+  const bool keeps_greatest = writes.size() > 1;
+  builder.add({.kernel = builder.kernel_name(family_name(ReduceOp::kArgMax, source)),
+               .reads = {source.x},
+               .writes = std::move(writes),
+               .run = [=, walk = source.walk](const Call& call) {
+                 walk.for_each(
+                     call.parallel(), [&](const Lines& lines, std::int64_t from, std::int64_t to) {
+                       kernel(lines, call.read<float>(0) + from, call.write<std::int64_t>(0) + to,
+                              keeps_greatest ? call.write<float>(1) + to : nullptr);
+                     });
+               }});
+}
+
+void add_float_arg_max(Builder& builder, Source source, const Value& y) {
+  if (source.walk.length() <= kPiece) {
+    add_arg_max_step(builder, source, {y});
+    return;
+  }
+  const std::int64_t pieces = source.walk.cut(kPiece);
+  const std::int64_t count = y.size();
+  const std::vector found{builder.temporary(DataType::kI64, {pieces, count}, "positions"),
+                          builder.temporary(DataType::kF32, {pieces, count}, "greatest")};
+  add_arg_max_step(builder, source, found);
+  const auto merge = [=](const Call& call) {
+    for (std::int64_t line = 0; line < count; ++line) {
+      const float* greatest = call.read<float>(1) + line;
+      std::int64_t best = 0;
+      for (std::int64_t piece = 1; piece < pieces && !std::isnan(greatest[best * count]); ++piece) {
+        if (!(greatest[piece * count] <= greatest[best * count])) best = piece;
+      }
+      call.write<std::int64_t>()[line] =
+          best * kPiece + call.read<std::int64_t>(0)[best * count + line];
+    }
+  };
+  builder.add({.kernel = "reduce_arg_max_merge", .reads = found, .writes = {y}, .run = merge});
+}
+
+class Reduce final : public Builtin<ReduceParam> {
+ public:
+  using Builtin::Builtin;
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    const Value& x = inputs[0];
+    const ReduceOp op = param().op;
+    if (x.dtype == DataType::kBool && (op == ReduceOp::kSum || op == ReduceOp::kMean)) {
+      refuse("input ", describe(x), " is bool, but ", op_name(op),
+             " needs a float or integer type; cast it first");
+    }
+    const AxisSet axes = reduced_axes(x);
+    Dims shape;
+    for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+      if (op == ReduceOp::kArgMax && axes[axis] && x.shape[axis] == 0) {
+        refuse("axis ", axis, " of ", describe(x),
+               " is empty, but arg_max needs an element to pick");
+      }
+      if (!axes[axis]) {
+        shape.push_back(x.shape[axis]);
+      } else if (param().keep_dims) {
+        shape.push_back(1);
+      }
+    }
+    return {{op == ReduceOp::kArgMax ? DataType::kI64 : x.dtype, shape}};
+  }
+
+  void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    const Value& x = inputs[0];
+    const Value& y = outputs[0];
+    if (y.size() == 0) return;
+    const bool floats = core::is_float(x.dtype);
+    const Source source = source_of(builder, floats ? as_f32(builder, x) : x, reduced_axes(x));
+    if (!floats) {
+      add_integer_reduction(builder, param().op, source, y);
+    } else if (param().op == ReduceOp::kArgMax) {
+      add_float_arg_max(builder, source, y);
+    } else {
+      add_float_reduction(builder, param().op, source, y);
+    }
+  }
+
+ private:
+  AxisSet reduced_axes(const Value& x) const {
+    AxisSet axes;
+    for (const std::size_t axis : axes_of(x, param().axes, "axes")) axes.set(axis);
+    return axes.none() ? axes.set() : axes;
+  }
+};
+
+}  // namespace
+
+void register_reduce(Registry& registry) {
+  std::vector<DataType> types = number_types();
+  types.push_back(DataType::kBool);
+  add_builtin<Reduce>(
+      registry,
+      {.summary =
+           "Takes the sum, mean, maximum, minimum or position of the maximum over some axes.",
+       .inputs = {{.name = "x", .data_types = std::move(types)}},
+       .outputs = {{.name = "y"}}});
+}
+
+}  // namespace atb::ops

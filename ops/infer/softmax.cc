@@ -1,0 +1,39 @@
+#include "kernels/softmax.h"
+
+#include "ops/axes.h"
+#include "ops/builtin.h"
+#include "ops/line_walk.h"
+
+namespace atb {
+BOOST_DESCRIBE_STRUCT(SoftmaxParam, (), (axis, log))
+}
+
+namespace atb::ops {
+namespace {
+
+class Softmax final : public Builtin<SoftmaxParam> {
+ public:
+  using Builtin::Builtin;
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    axis_of(at_least_1d(inputs[0]), param().axis);
+    return {{inputs[0].dtype, inputs[0].shape}};
+  }
+  void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    const kernels::SoftmaxKernels& table = kernels::softmax_kernels(builder.isa());
+    add_line_map(builder, param().log ? "log_softmax" : "softmax", inputs[0], param().axis,
+                 outputs[0], param().log ? table.log_softmax : table.softmax);
+  }
+};
+
+}  // namespace
+
+void register_softmax(Registry& registry) {
+  add_builtin<Softmax>(
+      registry,
+      {.summary = "Turns scores into probabilities along an axis, or into their logarithms.",
+       .inputs = {{.name = "x", .data_types = float_types()}},
+       .outputs = {{.name = "y"}}});
+}
+
+}  // namespace atb::ops

@@ -1,0 +1,111 @@
+#include "kernels/softmax.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/softmax.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/fold-inl.h"
+#include "kernels/math-inl.h"
+#include "kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace atb::kernels::HWY_NAMESPACE {
+namespace {
+
+/// What Highway's Max makes of NaN and −0 varies, but no result shows it: a NaN reaches the sum
+/// through exp, and a shift by either zero gives the same.
+struct Greatest {
+  static constexpr float kIdentity = -math::kInfinity;
+  static HWY_INLINE Floats merge(Floats a, Floats b) { return hn::Max(a, b); }
+};
+
+/// What to take off before exp so that it cannot overflow. Taking −∞ from −∞ would give NaN.
+HWY_INLINE Floats shift_for(Floats greatest) {
+  return hn::IfThenZeroElse(hn::Eq(greatest, hn::Set(kF, Greatest::kIdentity)), greatest);
+}
+
+/// Returns exp(x − shift). Softmax keeps it in y for `finish`.
+template <bool kLog, class Lanes>
+HWY_INLINE Floats term(const float* x, float* y, Floats shift, Lanes lanes) {
+  const Floats e = exp_nonpositive(hn::Sub(lanes.load(x), shift));
+  if constexpr (!kLog) lanes.store(e, y);
+  return e;
+}
+
+/// The factor, or for kLog the amount to subtract, given the sum of the terms. The greatest term is
+/// 1, so the sum is 0 only for a line of −∞, which is then left as it is.
+template <bool kLog>
+HWY_INLINE Floats normaliser(Floats sum) {
+  const Floats one = splat(1.0F);
+  const Floats positive = hn::IfThenElse(hn::Eq(sum, hn::Zero(kF)), one, sum);
+  return kLog ? log(positive) : hn::Div(one, positive);
+}
+
+template <bool kLog, class Lanes>
+HWY_INLINE void finish(const float* x, float* y, Floats shift, Floats by, Lanes lanes) {
+  // Adding the shift and the logarithm first would lose the logarithm beside a large shift.
+  lanes.store(kLog ? hn::Sub(hn::Sub(lanes.load(x), shift), by) : hn::Mul(lanes.load(y), by), y);
+}
+
+template <bool kLog>
+void softmax_row(const float* x, float* y, std::int64_t length) {
+  const float shift = hn::GetLane(shift_for(hn::Set(kF, reduce_row<Greatest>(x, length))));
+  const auto add = [=](Floats so_far, std::int64_t i, auto lanes) HWY_ATTR {
+    return hn::Add(so_far, term<kLog>(x + i, y + i, splat(shift), lanes));
+  };
+  const Floats by = normaliser<kLog>(hn::Set(kF, fold_row<Sum>(0, length, add)));
+  for_each_vector(length, [&](std::int64_t i, auto lanes)
+                              HWY_ATTR { finish<kLog>(x + i, y + i, splat(shift), by, lanes); });
+}
+
+template <bool kLog>
+void softmax_strip(const Lines lines, const float* x, float* y, std::int64_t width) {
+  HWY_ALIGN float shifts[kStrip];
+  reduce_columns<Greatest>(x, lines.x_stride, lines.length, width, shifts);
+  for (std::int64_t c = 0; c < width; c += kLanes) {
+    hn::Store(shift_for(hn::Load(kF, shifts + c)), kF, shifts + c);
+  }
+  const auto add = [=, &shifts](Floats so_far, std::int64_t i, std::int64_t c,
+                                auto lanes) HWY_ATTR {
+    return hn::Add(so_far, term<kLog>(x + i * lines.x_stride + c, y + i * lines.y_stride + c,
+                                      hn::Load(kF, shifts + c), lanes));
+  };
+  HWY_ALIGN float by[kStrip];
+  fold_columns<Sum>(0, lines.length, width, add, by);
+  for (std::int64_t c = 0; c < width; c += kLanes) {
+    hn::Store(normaliser<kLog>(hn::Load(kF, by + c)), kF, by + c);
+  }
+  for (std::int64_t i = 0; i < lines.length; ++i) {
+    for_each_vector(width, [&](std::int64_t c, auto lanes) HWY_ATTR {
+      finish<kLog>(x + i * lines.x_stride + c, y + i * lines.y_stride + c, hn::Load(kF, shifts + c),
+                   hn::Load(kF, by + c), lanes);
+    });
+  }
+}
+
+template <bool kLog>
+void softmax(const Lines& lines, const float* x, float* y) {
+  if (lines.columns) {
+    for (std::int64_t c = 0; c < lines.count; c += kStrip) {
+      softmax_strip<kLog>(lines, x + c, y + c, std::min(kStrip, lines.count - c));
+    }
+    return;
+  }
+  for (std::int64_t r = 0; r < lines.count; ++r) {
+    softmax_row<kLog>(x + r * lines.x_stride, y + r * lines.y_stride, lines.length);
+  }
+}
+
+constexpr SoftmaxKernels kSoftmaxKernels{softmax<false>, softmax<true>};
+
+}  // namespace
+}  // namespace atb::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+const atb::kernels::SoftmaxKernels& atb::kernels::softmax_kernels(core::Isa isa) {
+  return ATB_FOR_ISA(isa, kSoftmaxKernels);
+}
+#endif
