@@ -2,13 +2,18 @@
 // pieces small enough that every intermediate stays in L1.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "atb/data_type.h"
 #include "core/isa.h"
 #include "expr/expr.h"
+#include "kernels/convert.h"
+#include "kernels/copy.h"
+#include "kernels/elementwise.h"
 #include "kernels/tile.h"
 
 namespace atb::expr {
@@ -31,7 +36,40 @@ class Program {
            std::int64_t cols) const;
 
   /// Why a part of this program is not vectorised, for explain(); or "".
-  std::string_view slow_reason() const;
+  std::string_view slow_reason() const { return slow_reason_; }
+
+ private:
+  class Compiler;
+
+  /// Where a value lies: an input's index, kOutput, or a register after that.
+  using Slot = std::uint8_t;
+  static constexpr Slot kOutput = kMaxInputs;
+  static constexpr Slot kFirstRegister = kOutput + 1;
+  /// Each node holds at most one register, each input may keep one, and a few are in passing.
+  static constexpr std::size_t kMaxSlots = kFirstRegister + kMaxNodes + kMaxInputs + 4;
+  static constexpr std::int64_t kRegisterFileBytes = std::int64_t{32} * 1024;
+
+  /// One of the three kernels is set.
+  struct Instruction {
+    kernels::ElementwiseKernel compute = nullptr;
+    kernels::ConvertKernel convert = nullptr;
+    kernels::CopyKernel gather = nullptr;  ///< Reads an input whose elements are not adjacent.
+    std::array<Slot, 3> args{};            ///< Those not needed repeat the first.
+    Slot result = kOutput;
+    std::uint8_t result_bytes = 0;  ///< Of one element.
+  };
+
+  void run_tile(kernels::ConstTile* slots, std::byte* registers, kernels::Tile out,
+                std::int64_t rows, std::int64_t cols, bool starts_row) const;
+
+  std::vector<Instruction> instructions_;
+  std::uint32_t inputs_read_ = 0;                     ///< A bit for each.
+  std::array<std::int64_t, kMaxInputs> col_bytes_{};  ///< From one element of an input to the next.
+  std::int64_t out_bytes_ = 0;                        ///< Of one element.
+  std::int64_t register_bytes_ = 0;
+  std::int64_t tile_size_ = 0;   ///< The most elements in a tile.
+  std::int64_t tile_width_ = 0;  ///< The most columns in a tile, unless there is only one row.
+  std::string_view slow_reason_;
 };
 
 }  // namespace atb::expr

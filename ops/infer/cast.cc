@@ -1,0 +1,33 @@
+#include "ops/infer/expression_operator.h"
+
+namespace atb {
+// Without kNone, so that it is not among the choices.
+BOOST_DESCRIBE_ENUM(DataType, kBool, kU8, kI8, kU16, kI16, kU32, kI32, kI64, kF16, kBf16, kF32,
+                    kF64)
+BOOST_DESCRIBE_STRUCT(CastParam, (), (to))
+}  // namespace atb
+
+namespace atb::ops {
+namespace {
+
+expr::Expr cast_to(DataType to) {
+  expr::Expr expr;
+  expr.cast(expr.input(0), to);
+  return expr;
+}
+
+class Cast final : public ExpressionOperator<CastParam> {
+ public:
+  Cast(const OperationInfo& info, const Param& param)
+      : ExpressionOperator(info, param, cast_to(param.to)) {}
+};
+
+}  // namespace
+
+void register_cast(Registry& registry) {
+  add_builtin<Cast>(registry, {.summary = "Converts each element to another data type.",
+                               .inputs = {{.name = "x", .data_types = all_types()}},
+                               .outputs = {{.name = "y"}}});
+}
+
+}  // namespace atb::ops

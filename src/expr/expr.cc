@@ -1,0 +1,115 @@
+#include "expr/expr.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "expr/op_table.h"
+
+namespace atb::expr {
+namespace {
+
+Id append(std::vector<Node>& nodes, const Node& node) {
+  const auto id = static_cast<Id>(nodes.size());
+  for (const Id arg : args_of(node)) {
+    if (arg < 0 || arg >= id) {
+      core::fail(ErrorCode::kInternal, to_string(node.op), " reads node ", arg,
+                 " of an expression that has ", id);
+    }
+  }
+  nodes.push_back(node);
+  return id;
+}
+
+}  // namespace
+
+std::string_view to_string(Op op) { return info_of(op).name; }
+
+std::size_t arity(Op op) { return info_of(op).arity; }
+
+Expr Expr::of(Op op) {
+  Expr expr;
+  Node node{.op = op};
+  for (std::size_t i = 0; i < arity(op); ++i) node.args.at(i) = expr.input(i);
+  append(expr.nodes_, node);
+  return expr;
+}
+
+Id Expr::input(std::size_t index) {
+  return append(nodes_, {.input = static_cast<std::int32_t>(index)});
+}
+
+Id Expr::apply(Op op, std::initializer_list<Id> args) {
+  if (args.size() != arity(op)) {
+    core::fail(ErrorCode::kInternal, to_string(op), " got ", args.size(), " arguments, but takes ",
+               arity(op));
+  }
+  Node node{.op = op};
+  std::ranges::copy(args, node.args.begin());
+  return append(nodes_, node);
+}
+
+Id Expr::cast(Id arg, DataType to) {
+  return append(nodes_, {.op = Op::kCast, .args = {arg}, .to = to});
+}
+
+Id Expr::splice(const Expr& other, std::span<const Id> inputs) {
+  if (other.nodes_.empty() || inputs.size() < other.input_count()) {
+    core::fail(ErrorCode::kInternal, "spliced an expression of ", other.nodes_.size(),
+               " nodes and ", other.input_count(), " inputs onto ", inputs.size(), " values");
+  }
+  // By index, since `other` may be this expression.
+  std::vector<Id> ids(other.nodes_.size());
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    Node node = other.nodes_[i];
+    for (Id& arg : std::span(node.args).first(arity(node.op))) arg = ids[arg];
+    ids[i] = node.op == Op::kInput ? inputs[node.input] : append(nodes_, node);
+  }
+  return ids.back();
+}
+
+std::size_t Expr::input_count() const {
+  std::int32_t count = 0;
+  for (const Node& node : nodes_) {
+    if (node.op == Op::kInput) count = std::max(count, node.input + 1);
+  }
+  return static_cast<std::size_t>(count);
+}
+
+DataType result_type(const Expr& expr, std::span<const DataType> inputs) {
+  std::vector<DataType> types(expr.nodes().size());
+  infer_types(expr, inputs, types);
+  return types.back();
+}
+
+std::string to_string(const Expr& expr) {
+  const std::span<const Node> nodes = expr.nodes();
+  std::vector<int> uses(nodes.size());
+  for (const Node& node : nodes) {
+    for (const Id arg : args_of(node)) ++uses[arg];
+  }
+  std::string definitions;
+  int names = 0;
+  std::vector<std::string> texts(nodes.size());
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = nodes[i];
+    std::string& text = texts[i];
+    if (node.op == Op::kInput) {
+      text = core::cat("x", node.input);
+      continue;
+    }
+    text = node.op == Op::kCast ? to_string(node.to) : to_string(node.op);
+    const char* separator = "(";
+    for (const Id arg : args_of(node)) {
+      text.append(separator).append(texts[arg]);
+      separator = ", ";
+    }
+    text += ')';
+    if (uses[i] > 1) {
+      definitions += core::cat("t", names, " = ", text, "; ");
+      text = core::cat("t", names++);
+    }
+  }
+  return nodes.empty() ? "" : definitions + texts.back();
+}
+
+}  // namespace atb::expr

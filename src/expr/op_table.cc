@@ -1,0 +1,133 @@
+#include "expr/op_table.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/fail.h"
+#include "core/types.h"
+
+namespace atb::expr {
+namespace {
+
+using enum Takes;
+using Kernels = kernels::ElementwiseKernels;
+constexpr bool kGivesBool = true;
+
+constexpr auto kOps = std::to_array<OpInfo>({
+    {Op::kInput, "input", 0, kAny},
+    {Op::kCast, "cast", 1, kAny},
+    {Op::kNarrow, "narrow", 1, kAny},
+    {Op::kAdd, "add", 2, kNumber, &Kernels::add},
+    {Op::kSub, "sub", 2, kNumber, &Kernels::sub},
+    {Op::kMul, "mul", 2, kNumber, &Kernels::mul},
+    {Op::kDiv, "div", 2, kNumber, &Kernels::div},
+    {Op::kMod, "mod", 2, kNumber, &Kernels::mod},
+    {Op::kPow, "pow", 2, kNumber, &Kernels::pow},
+    {Op::kMin, "min", 2, kNumber, &Kernels::min},
+    {Op::kMax, "max", 2, kNumber, &Kernels::max},
+    {Op::kEqual, "equal", 2, kNumberOrBool, &Kernels::equal, kGivesBool},
+    {Op::kNotEqual, "not_equal", 2, kNumberOrBool, &Kernels::not_equal, kGivesBool},
+    {Op::kLess, "less", 2, kNumberOrBool, &Kernels::less, kGivesBool},
+    {Op::kLessEqual, "less_equal", 2, kNumberOrBool, &Kernels::less_equal, kGivesBool},
+    {Op::kGreater, "greater", 2, kNumberOrBool, &Kernels::greater, kGivesBool},
+    {Op::kGreaterEqual, "greater_equal", 2, kNumberOrBool, &Kernels::greater_equal, kGivesBool},
+    {Op::kAnd, "and", 2, kBool, &Kernels::logical_and},
+    {Op::kOr, "or", 2, kBool, &Kernels::logical_or},
+    {Op::kXor, "xor", 2, kBool, &Kernels::logical_xor},
+    {Op::kNot, "not", 1, kBool, &Kernels::logical_not},
+    {Op::kWhere, "where", 3, kNumberOrBool, &Kernels::where},
+    {Op::kClip, "clip", 3, kNumber},
+    {Op::kNeg, "neg", 1, kNumber, &Kernels::neg},
+    {Op::kAbs, "abs", 1, kNumber, &Kernels::abs},
+    {Op::kSign, "sign", 1, kNumber, &Kernels::sign},
+    {Op::kSquare, "square", 1, kNumber, &Kernels::square},
+    {Op::kFloor, "floor", 1, kFloat, &Kernels::floor},
+    {Op::kCeil, "ceil", 1, kFloat, &Kernels::ceil},
+    {Op::kRound, "round", 1, kFloat, &Kernels::round},
+    {Op::kReciprocal, "reciprocal", 1, kFloat, &Kernels::reciprocal},
+    {Op::kSqrt, "sqrt", 1, kFloat, &Kernels::sqrt},
+    {Op::kRsqrt, "rsqrt", 1, kFloat, &Kernels::rsqrt},
+    {Op::kExp, "exp", 1, kFloat, &Kernels::exp},
+    {Op::kLog, "log", 1, kFloat, &Kernels::log},
+    {Op::kSin, "sin", 1, kFloat, &Kernels::sin},
+    {Op::kCos, "cos", 1, kFloat, &Kernels::cos},
+    {Op::kTanh, "tanh", 1, kFloat, &Kernels::tanh},
+    {Op::kErf, "erf", 1, kFloat, &Kernels::erf},
+    {Op::kIsNan, "is_nan", 1, kFloat, &Kernels::is_nan, kGivesBool},
+    {Op::kIsInf, "is_inf", 1, kFloat, &Kernels::is_inf, kGivesBool},
+    {Op::kRelu, "relu", 1, kFloat, &Kernels::relu},
+    {Op::kGelu, "gelu", 1, kFloat, &Kernels::gelu},
+    {Op::kGeluTanh, "gelu_tanh", 1, kFloat, &Kernels::gelu_tanh},
+    {Op::kGeluQuick, "gelu_quick", 1, kFloat, &Kernels::gelu_quick},
+    {Op::kSilu, "silu", 1, kFloat, &Kernels::silu},
+    {Op::kSigmoid, "sigmoid", 1, kFloat, &Kernels::sigmoid},
+});
+
+static_assert(std::ranges::all_of(kOps,
+                                  [](const OpInfo& info) {
+                                    return &info == &kOps[static_cast<std::size_t>(info.op)];
+                                  }),
+              "The table is in the order of Op.");
+
+bool accepts(Takes takes, DataType type) {
+  if (takes == kAny) return true;
+  if (type == DataType::kBool) return takes == kBool || takes == kNumberOrBool;
+  if (core::is_float(type)) return takes != kBool;
+  return core::is_integer(type) && (takes == kNumber || takes == kNumberOrBool);
+}
+
+[[noreturn]] void refuse_types(const Node& node, std::span<const DataType> types) {
+  const OpInfo& info = info_of(node.op);
+  std::string found;
+  for (const Id arg : args_of(node)) {
+    if (!found.empty()) found += ", ";
+    found += types[arg] == DataType::kNone ? "an absent input" : to_string(types[arg]);
+  }
+  std::vector<std::string> accepted;
+  for (auto i = static_cast<int>(DataType::kBool); i <= static_cast<int>(DataType::kF64); ++i) {
+    const auto type = static_cast<DataType>(i);
+    if (accepts(info.takes, type)) accepted.emplace_back(to_string(type));
+  }
+  std::string_view needs = info.arity == 1 ? "an input of type " : "two inputs of the same type: ";
+  if (node.op == Op::kWhere) needs = "a bool and two inputs of the same type: ";
+  if (node.op == Op::kClip) needs = "an input and optional bounds of the same type: ";
+  core::refuse(info.name, " got ", found, ", but needs ", needs, core::one_of(accepted));
+}
+
+DataType type_of(const Node& node, std::span<const DataType> types) {
+  const OpInfo& info = info_of(node.op);
+  std::span<const Id> args = args_of(node);
+  if (node.op == Op::kWhere) {
+    if (types[args[0]] != DataType::kBool) refuse_types(node, types);
+    args = args.subspan(1);
+  }
+  const DataType type = types[args[0]];
+  if (type == DataType::kNone || !accepts(info.takes, type)) refuse_types(node, types);
+  for (const Id arg : args) {
+    const bool no_bound = node.op == Op::kClip && types[arg] == DataType::kNone;
+    if (types[arg] != type && !no_bound) refuse_types(node, types);
+  }
+  if (node.op == Op::kCast) return node.to;
+  return info.gives_bool ? DataType::kBool : type;
+}
+
+}  // namespace
+
+const OpInfo& info_of(Op op) { return kOps.at(static_cast<std::size_t>(op)); }
+
+void infer_types(const Expr& expr, std::span<const DataType> inputs, std::span<DataType> types) {
+  const std::span<const Node> nodes = expr.nodes();
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const auto input = static_cast<std::size_t>(nodes[i].input);
+    if (nodes[i].op != Op::kInput) {
+      types[i] = type_of(nodes[i], types);
+    } else {
+      types[i] = input < inputs.size() ? inputs[input] : DataType::kNone;
+    }
+  }
+  if (nodes.empty() || types[nodes.size() - 1] == DataType::kNone) {
+    core::refuse("the expression's result is absent, but it needs to have a type");
+  }
+}
+
+}  // namespace atb::expr

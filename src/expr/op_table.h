@@ -1,0 +1,37 @@
+// Everything that is known of each op, in one table.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "expr/expr.h"
+#include "kernels/elementwise.h"
+
+namespace atb::expr {
+
+/// The types that an op's arguments may have. They all have the same one, but for kWhere's first.
+enum class Takes : std::uint8_t { kAny, kFloat, kNumber, kNumberOrBool, kBool };
+
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  std::uint8_t arity;
+  Takes takes;
+  /// Null for an op that a Program makes out of others.
+  kernels::ElementwiseKernel kernels::ElementwiseKernels::* kernel = nullptr;
+  /// Otherwise the result has its arguments' type.
+  bool gives_bool = false;
+};
+
+const OpInfo& info_of(Op op);
+
+/// The earlier nodes that a node reads.
+inline std::span<const Id> args_of(const Node& node) {
+  return std::span(node.args).first(info_of(node.op).arity);
+}
+
+/// Sets the type of each node, and throws as result_type does.
+void infer_types(const Expr& expr, std::span<const DataType> inputs, std::span<DataType> types);
+
+}  // namespace atb::expr
