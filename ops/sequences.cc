@@ -16,7 +16,7 @@ std::int64_t sequence_count(const runtime::Value& offsets) {
 
 Sequences::Sequences(const std::int32_t* offsets, std::int64_t count, std::int64_t rows,
                      std::string_view name)
-    : offsets_(offsets), rows_(rows) {
+    : offsets_(offsets), count_(count), rows_(rows) {
   for (std::int64_t s = 0; s <= count; ++s) {
     const std::int64_t least = s == count ? rows : s == 0 ? 0 : begin(s - 1);
     const std::int64_t most = s == 0 ? 0 : rows;
@@ -26,6 +26,11 @@ Sequences::Sequences(const std::int32_t* offsets, std::int64_t count, std::int64
     }
     if (s > 0) longest_ = std::max(longest_, length(s - 1));
   }
+}
+
+std::int64_t Sequences::holding(std::int64_t row) const {
+  return offsets_ == nullptr ? 0
+                             : std::upper_bound(offsets_, offsets_ + count_, row) - offsets_ - 1;
 }
 
 }  // namespace atb::ops

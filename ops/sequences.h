@@ -22,9 +22,12 @@ class Sequences {
   std::int64_t begin(std::int64_t s) const { return offsets_ != nullptr ? offsets_[s] : s * rows_; }
   std::int64_t length(std::int64_t s) const { return begin(s + 1) - begin(s); }
   std::int64_t longest() const { return longest_; }
+  /// The sequence that a row belongs to.
+  std::int64_t holding(std::int64_t row) const;
 
  private:
   const std::int32_t* offsets_;
+  std::int64_t count_;
   std::int64_t rows_;
   std::int64_t longest_ = 0;
 };

@@ -49,6 +49,11 @@ namespace atb::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+inline constexpr core::Isa kIsa = HWY_TARGET == HWY_AVX3   ? core::Isa::kAvx512
+                                  : HWY_TARGET == HWY_AVX2 ? core::Isa::kAvx2
+                                  : HWY_ARCH_ARM_A64       ? core::Isa::kNeon
+                                                           : core::Isa::kPortable;
+
 using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
 inline constexpr FloatTag kF;

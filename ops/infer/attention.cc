@@ -1,0 +1,278 @@
+#include "kernels/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/builtin.h"
+#include "ops/sequences.h"
+#include "runtime/copy_steps.h"
+
+namespace atb {
+BOOST_DESCRIBE_STRUCT(AttentionParam, (), (heads, kv_heads, causal, scale))
+}
+
+namespace atb::ops {
+namespace {
+
+// The inputs, and the step's reads.
+enum Input : std::uint8_t { kQ, kK, kV, kOffsets, kKvOffsets, kMask };
+
+struct Sizes {
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t head_size = 0;
+  std::int64_t value_size = 0;
+  std::int64_t sequences = 0;
+};
+
+/// The size of each of `heads` heads in a [rows, heads, D] or [rows, heads·D] tensor.
+std::int64_t head_size_of(const Value& value, std::int64_t heads) {
+  if (value.rank() == 3 ? value.shape[1] != heads : value.shape[1] % heads != 0) {
+    refuse(describe(value), " must be [rows, ", heads, ", D] or [rows, ", heads, "·D] for ", heads,
+           " heads");
+  }
+  return value.rank() == 3 ? value.shape[2] : value.shape[1] / heads;
+}
+
+void check_sequences(Values inputs, const Sizes& sizes) {
+  const Value& mask = inputs[kMask];
+  if (inputs[kKvOffsets].present() && sequence_count(inputs[kKvOffsets]) != sizes.sequences) {
+    refuse("kv_offsets ", describe(inputs[kKvOffsets]), " must have shape [", sizes.sequences + 1,
+           "], for as many sequences as the queries have");
+  }
+  if (inputs[kOffsets].present() && !inputs[kKvOffsets].present() &&
+      inputs[kK].shape[0] != inputs[kQ].shape[0]) {
+    refuse(describe(inputs[kK]), " has other rows than ", describe(inputs[kQ]),
+           ", so it needs kv_offsets of its own");
+  }
+  if (!mask.present()) return;
+  const auto fits = [&](std::size_t from_end, std::int64_t least, std::int64_t most) {
+    const std::int64_t size = mask.rank() < from_end ? 1 : mask.shape[mask.rank() - from_end];
+    return size == 1 || (size >= least && size <= most);
+  };
+  // The lengths of several sequences are data, and are checked when the step runs.
+  const auto longest = [&](Input input) {
+    return sizes.sequences == 1 ? inputs[input].shape[0] : 0;
+  };
+  if (mask.rank() > 4 || !fits(4, sizes.sequences, sizes.sequences) ||
+      !fits(3, sizes.heads, sizes.heads) || !fits(2, longest(kQ), core::kMaxTensorBytes) ||
+      !fits(1, longest(kK), core::kMaxTensorBytes)) {
+    refuse("mask ", describe(mask), " must broadcast to [", sizes.sequences, ", ", sizes.heads,
+           ", Lq, Lk], where Lq and Lk are at least the longest lengths of the queries and keys");
+  }
+}
+
+/// q, k or v as f32 with adjacent elements in each head.
+Value readable(Builder& builder, const Value& input) {
+  const Value value = converted(builder, input, DataType::kF32, "attention computes in f32");
+  if (value.shape.back() <= 1 || value.strides.back() == 1) return value;
+  return contiguous(builder, value, "attention reads heads whose elements are adjacent");
+}
+
+/// What the step needs to know.
+struct AttentionStep {
+  struct Strides {
+    std::int64_t row;
+    std::int64_t head;
+  };
+
+  Sizes sizes;
+  float scale;
+  bool causal;
+  std::int64_t tokens;
+  std::int64_t keys;
+  Strides q;
+  Strides k;
+  Strides v;
+  Value mask;  ///< With four axes.
+  std::string_view offsets_name;
+  std::string_view kv_offsets_name;
+  const kernels::AttentionKernels* kernels;
+
+  void operator()(const Call& call) const {
+    const Sequences queries(call.read<std::int32_t>(kOffsets), sizes.sequences, tokens,
+                            offsets_name);
+    const Sequences cached(call.read<std::int32_t>(kKvOffsets), sizes.sequences, keys,
+                           kv_offsets_name);
+    if (mask.present() && ((mask.shape[2] != 1 && mask.shape[2] < queries.longest()) ||
+                           (mask.shape[3] != 1 && mask.shape[3] < cached.longest()))) {
+      core::fail(ErrorCode::kOutOfRange, "mask ", describe(mask),
+                 " is too small for sequences of up to ", queries.longest(), " queries and ",
+                 cached.longest(), " keys");
+    }
+    // A task is the tiles of one head that start within one run of rows, so tasks can be counted
+    // without a list of the sequences' tiles. A head's tasks are neighbours, as they share K and V.
+    constexpr std::int64_t kRun = kernels::kAttentionQueries;
+    constexpr double kMinParallelWork = 50e3;
+    const std::int64_t runs = core::ceil_div(tokens, kRun);
+    const double work = static_cast<double>(tokens * sizes.heads * sizes.value_size) *
+                        static_cast<double>(cached.longest());
+    const core::Parallel parallel =
+        work < kMinParallelWork ? call.parallel().serial() : call.parallel();
+    parallel.tasks(sizes.heads * runs, [&](std::int64_t task, std::byte* scratch) {
+      const std::int64_t first = task % runs * kRun;
+      for (std::int64_t s = queries.holding(first);
+           s < sizes.sequences && queries.begin(s) < first + kRun; ++s) {
+        const std::int64_t query =
+            core::round_up(std::max<std::int64_t>(first - queries.begin(s), 0), kRun);
+        if (query >= queries.length(s)) continue;
+        kernels->attend(tile(call, queries, cached, s, task / runs, query), scratch);
+      }
+    });
+  }
+
+  kernels::AttentionTile tile(const Call& call, const Sequences& queries, const Sequences& cached,
+                              std::int64_t s, std::int64_t head, std::int64_t query) const {
+    const std::int64_t kv_head = head / (sizes.heads / sizes.kv_heads);
+    const std::int64_t row = queries.begin(s) + query;
+    const std::int64_t length = cached.length(s);
+    const auto rows = [&](Input input, Strides strides, std::int64_t first, std::int64_t h) {
+      return kernels::Rows<const float>{
+          call.read<float>(input) + first * strides.row + h * strides.head, strides.row};
+    };
+    kernels::AttentionTile t{
+        .queries = std::min(kernels::kAttentionQueries, queries.length(s) - query),
+        .keys = length,
+        .head_size = sizes.head_size,
+        .value_size = sizes.value_size,
+        .scale = scale,
+        .visible = causal ? length - queries.length(s) + query + 1 : length,
+        .q = rows(kQ, q, row, head),
+        .k = {},
+        .v = {},
+        .mask = {},
+        .out = {call.write<float>() + (row * sizes.heads + head) * sizes.value_size,
+                sizes.heads * sizes.value_size}};
+    if (length == 0) return t;
+    t.k = rows(kK, k, cached.begin(s), kv_head);
+    t.v = rows(kV, v, cached.begin(s), kv_head);
+    if (mask.present()) {
+      const std::int64_t offset =
+          s * mask.strides[0] + head * mask.strides[1] + query * mask.strides[2];
+      t.mask = {call.read(kMask) + offset * core::element_bytes(mask.dtype),
+                mask.dtype == DataType::kBool, mask.strides[2], mask.strides[3]};
+    }
+    return t;
+  }
+};
+
+/// The mask with leading axes added, and a stride of 0 on each axis of size 1.
+Value with_four_axes(const Value& mask) {
+  if (!mask.present()) return mask;
+  Value result =
+      mask.broadcast_to(core::broadcast_shapes(mask.shape, {1, 1, 1, 1}).value_or(Dims()));
+  for (std::size_t axis = 0; axis < result.rank(); ++axis) {
+    if (result.shape[axis] == 1) result.strides[axis] = 0;
+  }
+  return result;
+}
+
+class Attention final : public Builtin<AttentionParam> {
+ public:
+  Attention(const OperationInfo& type, const AttentionParam& p) : Builtin(type, p) {
+    if (p.heads < 0 || p.kv_heads < 0) {
+      refuse("heads is ", p.heads, " and kv_heads is ", p.kv_heads,
+             ", but neither may be negative");
+    }
+    if (p.scale && !std::isfinite(*p.scale)) refuse("scale is ", *p.scale, ", but must be finite");
+  }
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    const Sizes sizes = sizes_of(inputs);
+    const Value& q = inputs[kQ];
+    core::checked_bytes(q.dtype, {q.shape[0], sizes.heads, sizes.value_size});
+    return {{q.dtype, q.rank() == 3 ? Dims{q.shape[0], sizes.heads, sizes.value_size}
+                                    : Dims{q.shape[0], sizes.heads * sizes.value_size}}};
+  }
+
+  void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    const Sizes sizes = sizes_of(inputs);
+    const Value q = readable(builder, inputs[kQ]);
+    const Value k = readable(builder, inputs[kK]);
+    const Value v = readable(builder, inputs[kV]);
+    constexpr std::string_view kReason = "attention reads contiguous offsets";
+    const Value offsets = contiguous(builder, inputs[kOffsets], kReason);
+    const Value kv_offsets =
+        inputs[kKvOffsets].present() ? contiguous(builder, inputs[kKvOffsets], kReason) : offsets;
+    const Value mask =
+        inputs[kMask].dtype == DataType::kBool
+            ? inputs[kMask]
+            : converted(builder, inputs[kMask], DataType::kF32, "attention computes in f32");
+    const auto strides = [](const Value& value, std::int64_t size) {
+      return AttentionStep::Strides{value.strides[0], value.rank() == 3 ? value.strides[1] : size};
+    };
+    const AttentionStep step{.sizes = sizes,
+                             .scale = param().scale.value_or(static_cast<float>(
+                                 1 / std::sqrt(static_cast<double>(sizes.head_size)))),
+                             .causal = param().causal,
+                             .tokens = q.shape[0],
+                             .keys = k.shape[0],
+                             .q = strides(q, sizes.head_size),
+                             .k = strides(k, sizes.head_size),
+                             .v = strides(v, sizes.value_size),
+                             .mask = with_four_axes(mask),
+                             .offsets_name = offsets.name,
+                             .kv_offsets_name = kv_offsets.name,
+                             .kernels = &kernels::attention_kernels(builder.isa())};
+    const Value target = f32_target(builder, outputs[0]);
+    builder.add({.kernel = builder.kernel_name("attention_f32"),
+                 .reads = {q, k, v, offsets, kv_offsets, mask},
+                 .writes = {target},
+                 .scratch_bytes = step.kernels->scratch_bytes(sizes.head_size, sizes.value_size),
+                 .run = step});
+    store_f32_target(builder, target, outputs[0]);
+  }
+
+ private:
+  Sizes sizes_of(Values inputs) const {
+    const Value& q = inputs[kQ];
+    const Value& k = inputs[kK];
+    const Value& v = inputs[kV];
+    for (const Value* value : {&q, &k, &v}) {
+      if (value->rank() != 2 && value->rank() != 3) {
+        refuse(describe(*value), " must be [rows, heads, D] or [rows, heads·D]");
+      }
+    }
+    Sizes sizes{.heads = param().heads, .kv_heads = param().kv_heads};
+    if (sizes.heads == 0) sizes.heads = q.rank() == 3 ? q.shape[1] : 1;
+    if (sizes.heads > 0) sizes.head_size = head_size_of(q, sizes.heads);
+    if (sizes.head_size == 0)
+      refuse(describe(q), " must have at least one head, of size 1 or more");
+    if (sizes.kv_heads == 0) {
+      sizes.kv_heads =
+          std::max<std::int64_t>(k.rank() == 3 ? k.shape[1] : k.shape[1] / sizes.head_size, 1);
+    }
+    if (head_size_of(k, sizes.kv_heads) != sizes.head_size) {
+      refuse(describe(k), " must have heads of size ", sizes.head_size, ", as ", describe(q),
+             " has");
+    }
+    if (sizes.heads % sizes.kv_heads != 0) {
+      refuse("the ", sizes.heads, " heads of ", describe(q), " must be a multiple of the ",
+             sizes.kv_heads, " heads of ", describe(k));
+    }
+    if (v.shape[0] != k.shape[0]) refuse(describe(v), " must have as many rows as ", describe(k));
+    sizes.value_size = head_size_of(v, sizes.kv_heads);
+    sizes.sequences = sequence_count(inputs[kOffsets]);
+    check_sequences(inputs, sizes);
+    return sizes;
+  }
+};
+
+}  // namespace
+
+void register_attention(Registry& registry) {
+  std::vector<DataType> mask_types = float_types();
+  mask_types.push_back(DataType::kBool);
+  add_builtin<Attention>(
+      registry,
+      {.summary = "softmax(scale·q·kᵀ + mask)·v within each head of each unpadded sequence.",
+       .inputs = {{.name = "q", .data_types = float_types()},
+                  {.name = "k", .data_types = float_types()},
+                  {.name = "v", .data_types = float_types()},
+                  {.name = "offsets", .data_types = {DataType::kI32}, .optional = true},
+                  {.name = "kv_offsets", .data_types = {DataType::kI32}, .optional = true},
+                  {.name = "mask", .data_types = mask_types, .optional = true}},
+       .outputs = {{.name = "y"}}});
+}
+
+}  // namespace atb::ops

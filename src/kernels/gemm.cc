@@ -1,0 +1,141 @@
+#include "kernels/gemm.h"
+
+#include <algorithm>
+
+#include "core/shapes.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/gemm_tile-inl.h"
+#include "kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace atb::kernels::HWY_NAMESPACE {
+namespace {
+
+using core::kPanelWidth;
+
+constexpr int kPanelVectors = kPanelWidth / kLanes;
+constexpr int kMaxRows = std::min(6, kSumVectors / kPanelVectors);
+constexpr int kUnroll = kLanes == 1 ? 1 : 4;
+
+/// With fewer rows a tile takes more panels, so that there are enough chains to hide FMA latency.
+constexpr int panels_for(int rows) {
+  const int fit = kSumVectors / (rows * kPanelVectors);
+  return fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
+}
+
+/// Walks through GemmStrip::ahead. It is an integer because it may end past the memory.
+struct Prefetcher {
+  std::uintptr_t at;
+  std::uintptr_t step;
+
+  HWY_INLINE void next() {
+    __builtin_prefetch(reinterpret_cast<const void*>(at), 0,
+                       2);  // NOLINT(performance-no-int-to-ptr)
+    at += step;
+  }
+};
+
+HWY_INLINE Floats load_up_to(const float* from, std::int64_t count) {
+  return count >= kLanes ? hn::LoadU(kF, from) : load_partial(from, count);
+}
+
+/// The columns from `col` on. Unless kFull, there are fewer than a panel of them.
+template <int kRows, int kPanels, bool kFull>
+HWY_INLINE void tile(const GemmStrip& s, std::int64_t col, Prefetcher& prefetcher) {
+  constexpr int kVectors = kPanels * kPanelVectors;
+  const auto left = [&](int v) { return kFull ? kLanes : s.cols - col - v * kLanes; };
+
+  Floats sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 32
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = s.start == nullptr || left(v) <= 0
+                       ? hn::Zero(kF)
+                       : load_up_to(s.start + r * s.start_stride + col + v * kLanes, left(v));
+    }
+    __builtin_prefetch(s.c + r * s.c_stride + col, 1);
+  }
+
+  RowCursor a(s.a, s.a_stride);
+  RowCursor b(s.b + col / kPanelWidth * s.b_panel_stride, s.b_panel_stride);
+  const auto step = [&](int k) HWY_ATTR __attribute__((always_inline)) {
+    a.pin();
+    if constexpr (kPanels > 1) b.pin();
+    add_outer_product(
+        sums, [&](int r) { return *a.at(r, k); },
+        [&](int v) {
+          return b.at(v / kPanelVectors, k * kPanelWidth + v % kPanelVectors * kLanes);
+        });
+  };
+  std::int64_t depth = s.depth;
+  for (; depth >= kUnroll; depth -= kUnroll, a.advance(kUnroll), b.advance(kUnroll * kPanelWidth)) {
+#pragma GCC unroll 4
+    for (int k = 0; k < kUnroll; ++k) {
+      if (k % 2 == 0) prefetcher.next();
+      step(k);
+    }
+  }
+  for (; depth > 0; --depth, a.advance(1), b.advance(kPanelWidth)) step(0);
+
+  const float* const bias = s.bias;
+  float* const c = s.c + col;
+  const std::int64_t c_stride = s.c_stride;
+#pragma GCC unroll 32
+  for (int v = 0; v < kVectors; ++v) {
+    if (left(v) <= 0) break;
+    // x + −0 is x for every x.
+    const Floats add =
+        bias == nullptr ? hn::Set(kF, -0.0F) : load_up_to(bias + col + v * kLanes, left(v));
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      float* const to = c + r * c_stride + v * kLanes;
+      if (left(v) >= kLanes) {
+        hn::StoreU(hn::Add(sums[r][v], add), kF, to);
+      } else {
+        store_partial(hn::Add(sums[r][v], add), to, left(v));
+      }
+    }
+  }
+}
+
+template <int kRows>
+HWY_NOINLINE void strip_of(const GemmStrip& s) {
+  constexpr int kPanels = panels_for(kRows);
+  constexpr std::int64_t kCols = kPanels * kPanelWidth;
+  const std::int64_t turns = core::ceil_div(s.cols, kCols) * (s.depth / 2) + 1;
+  Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(s.ahead),
+                        static_cast<std::uintptr_t>(
+                            std::min<std::int64_t>(core::ceil_div(s.ahead_bytes, turns), 64))};
+  std::int64_t col = 0;
+  for (; col + kCols <= s.cols; col += kCols) tile<kRows, kPanels, true>(s, col, prefetcher);
+  if constexpr (kPanels > 1) {
+    for (; col + kPanelWidth <= s.cols; col += kPanelWidth)
+      tile<kRows, 1, true>(s, col, prefetcher);
+  }
+  if (col < s.cols) tile<kRows, 1, false>(s, col, prefetcher);
+}
+
+template <int kRows = kMaxRows>
+void strip(const GemmStrip& s) {
+  if constexpr (kRows > 1) {
+    if (s.rows < kRows) return strip<kRows - 1>(s);
+  }
+  strip_of<kRows>(s);
+}
+
+constexpr GemmKernels kGemmKernels{kMaxRows, panels_for(kMaxRows) * kPanelWidth, &strip<>};
+
+}  // namespace
+}  // namespace atb::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+const atb::kernels::GemmKernels& atb::kernels::gemm_kernels(core::Isa isa) {
+  return ATB_FOR_ISA(isa, kGemmKernels);
+}
+#endif
