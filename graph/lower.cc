@@ -1,0 +1,186 @@
+#include "graph/lower.h"
+
+#include "core/fail.h"
+#include "runtime/copy_steps.h"
+#include "runtime/expression_step.h"
+
+namespace atb::graph {
+namespace {
+
+using runtime::Builder;
+using runtime::Value;
+using runtime::Values;
+
+// What is known of each tensor, on one walk through the nodes.
+class Shapes {
+ public:
+  Shapes(const Program& program, Values inputs)
+      : program_(program), values_(program.graph.tensors.size()) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) values_[program.graph.inputs[i]] = inputs[i];
+  }
+
+  Value& operator[](TensorId id) { return values_[id]; }
+
+  void gather(std::span<const TensorId> ids, std::vector<Value>& to) const {
+    to.clear();
+    for (const TensorId id : ids) to.push_back(id == kNone ? Value() : values_[id]);
+  }
+
+  // Gives the node's outputs their types and shapes, and leaves its inputs in `inputs`.
+  void infer(NodeId id, std::vector<Value>& inputs) {
+    const Node& node = program_.graph.nodes[id];
+    gather(node.inputs, inputs);
+    try {
+      const std::vector<TensorDesc> descs = runtime::infer_outputs(*node.op, inputs);
+      for (std::size_t i = 0; i < descs.size(); ++i) {
+        const TensorId output = node.outputs[i];
+        values_[output] = runtime::value_of(descs[i], program_.graph.tensors[output].name);
+      }
+    } catch (const Error& error) {
+      core::rethrow_at(program_.wheres[id], error);
+    }
+    if (!node.bias_from.empty() && inputs[0].dtype != DataType::kF32) {
+      core::refuse("node ", core::quote(node.bias_from), " (Elementwise): adds an f32 constant to ",
+                   "a product of type ", inputs[0].dtype, ", but both must have one type");
+    }
+  }
+
+ private:
+  const Program& program_;
+  std::vector<Value> values_;
+};
+
+class Lowering {
+ public:
+  Lowering(const Program& program, Builder& builder, Shapes& shapes)
+      : program_(program), graph_(program.graph), builder_(builder), shapes_(shapes) {}
+
+  void lower(const Stage& stage) {
+    const NodeId first = stage.members[0];
+    shapes_.infer(first, inputs_);
+    for (const NodeId id : std::span(stage.members).subspan(1)) shapes_.infer(id, operands_);
+    builder_.set_origin({.covers = stage.covers, .where = program_.wheres[first]});
+    try {
+      if (stage.members.size() == 1) {
+        lower_alone(graph_.nodes[first]);
+      } else {
+        lower_fused(stage);
+      }
+    } catch (const Error& error) {
+      core::rethrow_at(program_.wheres[first], error);
+    }
+  }
+
+ private:
+  Value temporary_like(const Value& value) {
+    return builder_.temporary(value.dtype, value.shape, value.name);
+  }
+
+  // The node's inputs are in inputs_.
+  void lower_alone(const Node& node) {
+    outputs_.clear();
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const auto same = runtime::output_info(*node.op, i).same_as_input;
+      outputs_.push_back(same ? inputs_[*same] : temporary_like(shapes_[node.outputs[i]]));
+    }
+    node.op->lower(builder_, inputs_, outputs_);
+
+    bool any_view = false;
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      Value& result = outputs_[i];
+      result.name = shapes_[node.outputs[i]].name;
+      result.known = nullptr;
+      if (node.op->makes_views() && result.storage == inputs_[0].storage) {
+        if (!program_.optimize) {
+          result = copy_of(result, "");
+        } else if (graph_.tensors[node.inputs[0]].updated) {
+          result = copy_of(result, "a view would change when its input is updated");
+        } else if (graph_.tensors[node.outputs[i]].updated) {
+          result = copy_of(result, "it is updated, which through a view would change its input");
+        } else {
+          any_view = true;
+        }
+      }
+      shapes_[node.outputs[i]] = result;
+    }
+    if (any_view) builder_.note("a view, which takes no step");
+  }
+
+  Value copy_of(const Value& view, std::string_view reason) {
+    const Value copy = temporary_like(view);
+    runtime::add_copy(builder_, view, copy, reason);
+    return copy;
+  }
+
+  // The first member's inputs are in inputs_.
+  void lower_fused(const Stage& stage) {
+    Value& result = shapes_[graph_.nodes[stage.members.back()].outputs[0]];
+    result = temporary_like(result);
+    if (stage.headed) {
+      const Node& head = graph_.nodes[stage.members[0]];
+      const Dims head_shape = shapes_[head.outputs[0]].shape;
+      if (head_shape == result.shape) {
+        shapes_.gather(std::span(stage.operands).subspan(1), operands_);
+        head.op->lower_with_epilogue(builder_, inputs_, {&stage.expr, operands_}, result);
+        return;
+      }
+      const std::string_view covers = stage.covers;
+      const std::size_t head_length = head.name.size() + head.also.size();
+      builder_.set_origin({covers.substr(0, head_length), program_.wheres[stage.members[0]]});
+      builder_.note(core::cat("not fused with the nodes after it: they broadcast its result ",
+                              head_shape, " to ", result.shape));
+      lower_alone(head);
+      builder_.set_origin({covers.substr(head_length + kCoversSeparator.size()),
+                           program_.wheres[stage.members[1]]});
+    }
+    shapes_.gather(stage.operands, operands_);
+    runtime::add_expression(builder_, stage.expr, operands_, result);
+  }
+
+  const Program& program_;
+  const Graph& graph_;
+  Builder& builder_;
+  Shapes& shapes_;
+  // Kept from stage to stage for their capacity.
+  std::vector<Value> inputs_;
+  std::vector<Value> operands_;
+  std::vector<Value> outputs_;
+};
+
+}  // namespace
+
+std::vector<TensorDesc> infer_program(const Program& program, Values inputs) {
+  const Graph& graph = program.graph;
+  Shapes shapes(program, inputs);
+  for (TensorId id = 0; id < graph.tensors.size(); ++id) {
+    if (const Tensor* tensor = graph.constant(id)) {
+      shapes[id] = runtime::value_of(*tensor, graph.tensors[id].name);
+      shapes[id].known = tensor->data();
+    }
+  }
+  std::vector<Value> node_inputs;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) shapes.infer(id, node_inputs);
+
+  std::vector<TensorDesc> descs;
+  descs.reserve(graph.outputs.size());
+  for (const TensorId id : graph.outputs) descs.push_back({shapes[id].dtype, shapes[id].shape});
+  return descs;
+}
+
+void lower_program(const Program& program, Builder& builder, Values inputs,
+                   std::span<Value> outputs) {
+  const Graph& graph = program.graph;
+  if (!program.optimize) builder.disable_reuse();
+  builder.add_notes(program.notes);
+  Shapes shapes(program, inputs);
+  for (TensorId id = 0; id < graph.tensors.size(); ++id) {
+    if (const Tensor* tensor = graph.constant(id)) {
+      shapes[id] = builder.constant(*tensor, graph.tensors[id].name);
+    }
+  }
+  Lowering lowering(program, builder, shapes);
+  for (const Stage& stage : program.stages) lowering.lower(stage);
+  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = shapes[graph.outputs[i]];
+}
+
+}  // namespace atb::graph

@@ -1,0 +1,193 @@
+// Going from the last node to the first, a node joins the stage that holds all of its readers, or
+// else starts one. A stage runs where its last member stood, so its members are delayed until then.
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.h"
+#include "graph/passes/passes.h"
+
+namespace atb::graph {
+namespace {
+
+using core::quote;
+
+// A node's inputs, with an absent one for each further input that its expression reads.
+std::vector<TensorId> arguments(const Node& node) {
+  std::vector<TensorId> ids = node.inputs;
+  ids.resize(std::max(ids.size(), node.op->expression()->input_count()), kNone);
+  return ids;
+}
+
+// Gives a stage of several members its one expression.
+void splice(const Graph& graph, Stage& stage) {
+  expr::Expr& expr = stage.expr;
+  std::vector<TensorId> tensors = stage.operands;
+  std::vector<expr::Id> values;
+  values.reserve(tensors.size() + stage.members.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) values.push_back(expr.input(i));
+  if (stage.headed) values[0] = expr.apply(expr::Op::kNarrow, {values[0]});
+
+  for (const NodeId id : std::span(stage.members).subspan(stage.headed ? 1 : 0)) {
+    const Node& node = graph.nodes[id];
+    std::vector<expr::Id> args;
+    for (const TensorId input : arguments(node)) {
+      args.push_back(values[std::ranges::find(tensors, input) - tensors.begin()]);
+    }
+    const expr::Id result = expr.splice(*node.op->expression(), args);
+    // Storing the result rounds it.
+    if (id == stage.members.back() && result + 1 == std::ssize(expr.nodes())) return;
+    tensors.push_back(node.outputs[0]);
+    values.push_back(expr.apply(expr::Op::kNarrow, {result}));
+  }
+}
+
+class Fuser {
+ public:
+  explicit Fuser(Graph& graph)
+      : graph_(graph), updaters_(find_updaters(graph)), readers_(graph.tensors.size()) {
+    for (const TensorId id : graph.outputs) readers_[id].is_output = true;
+  }
+
+  std::vector<Stage> run() {
+    const auto earlier_notes = std::ssize(graph_.notes);
+    for (NodeId id = graph_.nodes.size(); id-- > 0;) place(id);
+    std::reverse(graph_.notes.begin() + earlier_notes, graph_.notes.end());
+
+    std::vector<Stage> stages;
+    stages.reserve(groups_.size());
+    for (std::size_t i = groups_.size(); i-- > 0;) stages.push_back(finish(groups_[i]));
+    return stages;
+  }
+
+ private:
+  // A stage as it grows.
+  struct Group {
+    std::vector<NodeId> members{};     // The elementwise ones, last first; or one other node.
+    NodeId head = kNone;               // The node that takes them as its epilogue.
+    std::vector<TensorId> operands{};  // What they read from outside, the head aside.
+    std::size_t size = 0;              // The expression's nodes, those for operands aside.
+  };
+
+  // What is known of a tensor's readers.
+  struct Readers {
+    NodeId elementwise = kNone;  // One that is elementwise, and its group.
+    std::size_t group = kNone;
+    NodeId outside = kNone;  // One that is not among that group's elementwise members.
+    bool is_output = false;
+  };
+
+  void place(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    const bool elementwise = is_elementwise(node);
+    std::size_t group = kNone;
+    if (elementwise || (node.op->takes_epilogue() && !node.op->has_effect())) group = try_join(id);
+    if (group == kNone) {
+      group = groups_.size();
+      groups_.push_back(elementwise ? with({}, id) : Group{.members = {id}});
+    }
+    for (const TensorId input : node.inputs) {
+      if (input == kNone) continue;
+      Readers& readers = readers_[input];
+      if (elementwise && readers.group == kNone) {
+        readers.elementwise = id;
+        readers.group = group;
+      } else if (!elementwise || readers.group != group) {
+        readers.outside = id;
+      }
+    }
+  }
+
+  static bool is_elementwise(const Node& node) {
+    return node.op->expression() != nullptr && !node.op->has_effect();
+  }
+
+  // Returns the group that the node has joined, if any.
+  std::size_t try_join(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    const Readers& readers = readers_[node.outputs[0]];
+    if (readers.group == kNone) return kNone;
+    Group& group = groups_[readers.group];
+    std::string reason = obstacle(node, readers, group);
+    if (reason.empty()) {
+      Group grown = with(group, id);
+      if (fits(grown)) {
+        group = std::move(grown);
+        return readers.group;
+      }
+      reason = "one expression cannot hold that many inputs or operations";
+    }
+    graph_.notes.push_back(core::cat("not fused: ", quote(graph_.nodes[readers.elementwise].name),
+                                     " into ", quote(node.name), ": ", reason));
+    return kNone;
+  }
+
+  // Why the node cannot run as a part of the group, or "".
+  std::string obstacle(const Node& node, const Readers& readers, const Group& group) const {
+    const TensorId result = node.outputs[0];
+    if (readers.is_output) return graph_.quoted(result) + " is also a graph output";
+    if (readers.outside != kNone) {
+      return graph_.quoted(result) + " is also read by " +
+             quote(graph_.nodes[readers.outside].name);
+    }
+    if (!is_elementwise(node) && group.head != kNone) {
+      return "it is already fused into " + quote(graph_.nodes[group.head].name);
+    }
+    for (const TensorId input : node.inputs) {
+      if (input != kNone && updaters_[input] < group.members[0]) {
+        return quote(graph_.nodes[updaters_[input]].name) + " updates " + graph_.quoted(input) +
+               " between them";
+      }
+    }
+    return "";
+  }
+
+  Group with(Group group, NodeId id) const {
+    const Node& node = graph_.nodes[id];
+    std::erase(group.operands, node.outputs[0]);
+    if (!is_elementwise(node)) {
+      group.head = id;
+      group.size += 2;  // Its result, narrowed.
+      return group;
+    }
+    group.members.push_back(id);
+    for (const TensorId input : arguments(node)) {
+      if (std::ranges::count(group.operands, input) == 0) group.operands.push_back(input);
+    }
+    for (const expr::Node& part : node.op->expression()->nodes()) {
+      if (part.op != expr::Op::kInput) ++group.size;
+    }
+    ++group.size;  // Narrowing its result.
+    return group;
+  }
+
+  static bool fits(const Group& group) {
+    const bool headed = group.head != kNone;
+    return group.operands.size() <= (headed ? runtime::kMaxEpilogueOperands : expr::kMaxInputs) &&
+           group.size + group.operands.size() <=
+               (headed ? runtime::kMaxEpilogueNodes : expr::kMaxNodes);
+  }
+
+  Stage finish(Group& group) const {
+    Stage stage{.members = std::move(group.members), .headed = group.head != kNone};
+    if (stage.headed) {
+      stage.members.push_back(group.head);
+      group.operands.insert(group.operands.begin(), graph_.nodes[group.head].outputs[0]);
+    }
+    if (stage.members.size() == 1) return stage;
+    std::ranges::reverse(stage.members);
+    stage.operands = std::move(group.operands);
+    splice(graph_, stage);
+    return stage;
+  }
+
+  Graph& graph_;
+  std::vector<NodeId> updaters_;
+  std::vector<Readers> readers_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+std::vector<Stage> fuse(Graph& graph) { return Fuser(graph).run(); }
+
+}  // namespace atb::graph
