@@ -1,0 +1,33 @@
+"""The virtual environment, shared by every clone. Each command adds only the packages it needs."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from tools.paths import BIN, PYTHON, ROOT, VENV
+from tools.shell import run, say
+
+# Every package's version, those of indirect dependencies too.
+VERSIONS = ROOT / "tools" / "versions.txt"
+
+BUILD = ["nanobind", "huggingface-hub", "numpy", "tokenizers", "tqdm"]
+FORMAT = ["clang-format", "ruff"]
+LINT = [*BUILD, *FORMAT, "clang-tidy", "mypy"]
+TEST = [*BUILD, "pytest", "safetensors", "sentence-transformers", "torch", "transformers"]
+BENCH = [*BUILD, "onnx", "onnxruntime", "openvino", "safetensors", "torch", "transformers"]
+
+
+def create(folder: Path) -> None:
+    run(sys.executable, "-m", "venv", "--clear", folder)
+
+
+def install(packages: Iterable[str]) -> None:
+    """Takes a moment, and no network, when they are all there."""
+    # The link dangles once the interpreter that made the environment is gone.
+    if not PYTHON.exists() or not (BIN / "pip").exists():
+        say(f"Making a Python environment in {VENV}")
+        create(VENV)
+    if not (BIN / "uv").exists():
+        run(PYTHON, "-m", "pip", "install", "--quiet", "--constraint", VERSIONS, "uv", chatter=True)
+    options = ["--system-certs", "--python", PYTHON, "--constraints", VERSIONS.relative_to(ROOT)]
+    run(BIN / "uv", "pip", "install", *map(str, options), *packages, chatter=True)
