@@ -1,0 +1,8 @@
+find_package(benchmark REQUIRED)
+
+foreach(program ceilings call_overhead)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE atb::atb atb_private benchmark::benchmark Threads::Threads)
+  # These are what atb is measured against, so they get the compiler's best in every build.
+  target_compile_options(${program} PRIVATE -O3)
+endforeach()

@@ -1,0 +1,12 @@
+"""Compares atb with ONNX Runtime, OpenVINO and PyTorch. Run it with `./dev bench`."""
+
+import os
+
+# Set here because the peers read them on import, and every process of a run imports this first.
+os.environ.update(
+    OPENVINO_TELEMETRY_OPTOUT="1",
+    ORT_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
+    TRANSFORMERS_VERBOSITY="error",
+)

@@ -1,0 +1,117 @@
+"""The method: check that the answers agree, find each library's best settings, then take turns."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bench.options import ATB, Options
+from bench.worker import Prepare, Worker
+from tools.shell import Failure
+
+# Of the largest value in the answer. Rounding to 16 bits anywhere would be well past it.
+_TOLERANCE = 1e-4
+# A setting leaves the race if its trial is this much slower than its library's best. A trial of
+# one long call is steadier, and its rounds cost more, so the margin there is narrower.
+_MARGIN, _LONG_MARGIN, _LONG_SECONDS = 1.3, 1.05, 1.0
+
+
+@dataclass(frozen=True)
+class Contestant:
+    library: str
+    setting: str
+    prepare: Prepare
+
+
+@dataclass(frozen=True)
+class Timing:
+    setting: str
+    rounds: list[float]  # Seconds per call: the median of each turn.
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.rounds)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    contestant: Contestant
+    worker: Worker
+    trial: float
+
+
+def check_agreement(name: str, answer: Any, expected: Any) -> None:
+    if answer.shape != expected.shape:
+        raise Failure(f"{name} gives shape {answer.shape}, but atb gives {expected.shape}")
+    error, limit = np.abs(answer - expected).max(), _TOLERANCE * np.abs(expected).max()
+    if not error <= limit:  # Written so that NaN fails.
+        raise Failure(f"{name} differs from atb by {error:.3g}; at most {limit:.3g} is allowed")
+
+
+class Track:
+    """Runs races at one thread count. It keeps its workers, since imports are slow."""
+
+    def __init__(self, options: Options, threads: int) -> None:
+        self.options = options
+        self.threads = threads
+        self._workers: list[Worker] = []
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    def race(self, contestants: Iterable[Contestant]) -> dict[str, Timing]:
+        """Each library's timing at its fastest setting. atb comes first, and gives the answer."""
+        entries: list[_Entry] = []
+        expected = None
+        for contestant in contestants:
+            if contestant.library not in (ATB, *self.options.peers):
+                continue
+            worker = self._free_worker(contestant.library, entries)
+            answer, trial = worker.load(contestant.prepare)
+            expected = answer if expected is None else expected
+            check_agreement(f"{contestant.library} {contestant.setting}", answer, expected)
+            if trial < _LONG_SECONDS:
+                trial = min(worker.turn(self.options.turn_seconds))
+            entries = _contenders([*entries, _Entry(contestant, worker, trial)])
+
+        timings = self.alternate([(entry.contestant.setting, entry.worker) for entry in entries])
+        best: dict[str, Timing] = {}
+        for entry, timing in sorted(zip(entries, timings, strict=True), key=lambda p: p[1].median):
+            best.setdefault(entry.contestant.library, timing)
+        return best
+
+    def compare(self, first: Prepare, second: Prepare) -> list[Timing]:
+        """Times two different jobs of atb's in turns."""
+        workers = [Worker(ATB, self.threads, self.options.build) for _ in range(2)]
+        self._workers += workers
+        for worker, prepare in zip(workers, (first, second), strict=True):
+            worker.load(prepare)
+        return self.alternate([("", worker) for worker in workers])
+
+    def alternate(self, workers: list[tuple[str, Worker]]) -> list[Timing]:
+        timings = [Timing(setting, []) for setting, _ in workers]
+        for number in range(self.options.rounds):
+            # Each round starts one place further on, so that nobody is always first.
+            for place in range(len(workers)):
+                index = (number + place) % len(workers)
+                samples = workers[index][1].turn(self.options.turn_seconds)
+                timings[index].rounds.append(statistics.median(samples))
+        return timings
+
+    def _free_worker(self, library: str, entries: list[_Entry]) -> Worker:
+        for worker in self._workers:
+            if worker.library == library and all(worker is not entry.worker for entry in entries):
+                return worker
+        self._workers.append(Worker(library, self.threads, self.options.build))
+        return self._workers[-1]
+
+
+def _contenders(entries: list[_Entry]) -> list[_Entry]:
+    def close_to_best(entry: _Entry) -> bool:
+        best = min(other.trial for other in entries if other.worker.library == entry.worker.library)
+        return entry.trial <= best * (_MARGIN if best < _LONG_SECONDS else _LONG_MARGIN)
+
+    return [entry for entry in entries if close_to_best(entry)]
