@@ -45,7 +45,7 @@ HWY_INLINE Floats load_up_to(const float* from, std::int64_t count) {
 
 /// The columns from `col` on. Unless kFull, there are fewer than a panel of them.
 template <int kRows, int kPanels, bool kFull>
-HWY_INLINE void tile(const GemmStrip& s, std::int64_t col, Prefetcher& prefetcher) {
+HWY_NOINLINE std::uintptr_t tile(const GemmStrip& s, std::int64_t col, Prefetcher prefetcher) {
   constexpr int kVectors = kPanels * kPanelVectors;
   const auto left = [&](int v) { return kFull ? kLanes : s.cols - col - v * kLanes; };
 
@@ -101,10 +101,11 @@ HWY_INLINE void tile(const GemmStrip& s, std::int64_t col, Prefetcher& prefetche
       }
     }
   }
+  return prefetcher.at;
 }
 
 template <int kRows>
-HWY_NOINLINE void strip_of(const GemmStrip& s) {
+void strip_of(const GemmStrip& s) {
   constexpr int kPanels = panels_for(kRows);
   constexpr std::int64_t kCols = kPanels * kPanelWidth;
   const std::int64_t turns = core::ceil_div(s.cols, kCols) * (s.depth / 2) + 1;
@@ -112,10 +113,11 @@ HWY_NOINLINE void strip_of(const GemmStrip& s) {
                         static_cast<std::uintptr_t>(
                             std::min<std::int64_t>(core::ceil_div(s.ahead_bytes, turns), 64))};
   std::int64_t col = 0;
-  for (; col + kCols <= s.cols; col += kCols) tile<kRows, kPanels, true>(s, col, prefetcher);
+  for (; col + kCols <= s.cols; col += kCols)
+    prefetcher.at = tile<kRows, kPanels, true>(s, col, prefetcher);
   if constexpr (kPanels > 1) {
     for (; col + kPanelWidth <= s.cols; col += kPanelWidth)
-      tile<kRows, 1, true>(s, col, prefetcher);
+      prefetcher.at = tile<kRows, 1, true>(s, col, prefetcher);
   }
   if (col < s.cols) tile<kRows, 1, false>(s, col, prefetcher);
 }

@@ -46,17 +46,34 @@ class RowCursor {
   std::uintptr_t high_;
 };
 
-/// sums[r][v] += scalar(r) · vector(v)
+/// sum += a·b. On x86 the form of the instruction is spelled out: given the choice in an unrolled
+/// loop, GCC moves sums from one register to another until it runs out of them.
+HWY_INLINE void accumulate(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+/// sums[r][v] += scalar(r) · the floats at vector(v). The shorter side is held in registers while
+/// the longer one streams past.
 template <int kRows, int kVectors, class Scalar, class Vector>
 HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const Scalar& scalar,
                                   const Vector& vector) {
+  constexpr bool kHoldRows = kRows < kVectors;
+  constexpr int kHeld = kHoldRows ? kRows : kVectors;
+  Floats held[kHeld];
 #pragma GCC unroll 32
-  for (int r = 0; r < kRows; ++r) {
-    const Floats factor = hn::Set(kF, scalar(r));
+  for (int i = 0; i < kHeld; ++i) {
+    held[i] = kHoldRows ? hn::Set(kF, scalar(i)) : hn::LoadU(kF, vector(i));
+  }
 #pragma GCC unroll 32
-    for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = hn::MulAdd(factor, hn::LoadU(kF, vector(v)), sums[r][v]);
-    }
+  for (int j = 0; j < kRows * kVectors / kHeld; ++j) {
+    const Floats passing = kHoldRows ? hn::LoadU(kF, vector(j)) : hn::Set(kF, scalar(j));
+#pragma GCC unroll 32
+    for (int i = 0; i < kHeld; ++i)
+      accumulate(kHoldRows ? sums[i][j] : sums[j][i], held[i], passing);
   }
 }
 
