@@ -55,6 +55,10 @@ Dims per_axis_list(const Value& input, const std::vector<std::int64_t>& param,
   return input.present() ? Dims(known_integers(input)) : Dims(param);
 }
 
+std::int64_t stride_bytes(const Value& x, std::size_t axis) {
+  return x.shape[axis] > 1 && x.size() > 0 ? x.strides[axis] * core::element_bytes(x.dtype) : 0;
+}
+
 Value narrowed(const Value& x, std::size_t axis, std::int64_t first, std::int64_t count,
                std::int64_t step) {
   Dims shape = x.shape;

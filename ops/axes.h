@@ -31,6 +31,9 @@ InputInfo list_input(std::string name);
 Dims per_axis_list(const runtime::Value& input, const std::vector<std::int64_t>& param,
                    std::string_view what);
 
+/// The bytes from one position along `axis` to the next, or 0 if there is no next.
+std::int64_t stride_bytes(const runtime::Value& x, std::size_t axis);
+
 /// The view of `count` positions along `axis`: first, first + step, ... They must lie within `x`.
 runtime::Value narrowed(const runtime::Value& x, std::size_t axis, std::int64_t first,
                         std::int64_t count, std::int64_t step = 1);

@@ -92,16 +92,38 @@ void add_float_step(Builder& builder, ReduceOp op, const Source& source, const V
                }});
 }
 
-void add_float_reduction(Builder& builder, ReduceOp op, Source source, const Value& y) {
-  const float divisor = op == ReduceOp::kMean ? static_cast<float>(source.walk.length()) : 1;
+/// y is f32.
+void add_line_reduction(Builder& builder, ReduceOp op, Source source, const Value& y,
+                        float divisor) {
   while (source.walk.length() > kPiece) {
-    const Value pieces =
-        builder.temporary(DataType::kF32, {source.walk.cut(kPiece), y.size()}, "pieces");
+    const std::int64_t count = source.walk.cut(kPiece);
+    const Value pieces = builder.temporary(DataType::kF32, {count, y.size()}, "pieces");
     add_float_step(builder, op, source, pieces, 1);
     source = source_of(builder, pieces, AxisSet().set(0));
   }
+  add_float_step(builder, op, source, y, divisor);
+}
+
+/// Axes with others between them make no line, so each run of neighbours is reduced in its turn,
+/// from the last.
+void add_float_reduction(Builder& builder, ReduceOp op, Value x, AxisSet axes, const Value& y) {
+  const std::int64_t length = x.size() / y.size();
+  AxisSet run;
+  Dims shape = x.shape;
+  for (std::size_t axis = length == 0 ? 0 : x.rank(); axis-- > 0;) {
+    if (!axes[axis]) continue;
+    if (run.any() && !run[axis + 1]) {
+      const Value partly = builder.temporary(DataType::kF32, shape, x.name);
+      add_line_reduction(builder, op, source_of(builder, x, run), partly, 1);
+      x = partly;
+      run.reset();
+    }
+    run.set(axis);
+    shape[axis] = 1;
+  }
   const Value target = runtime::f32_target(builder, y);
-  add_float_step(builder, op, source, target, divisor);
+  add_line_reduction(builder, op, source_of(builder, x, axes), target,
+                     op == ReduceOp::kMean ? static_cast<float>(length) : 1);
   runtime::store_f32_target(builder, target, y);
 }
 
@@ -176,14 +198,13 @@ class Reduce final : public Builtin<ReduceParam> {
     const Value& x = inputs[0];
     const Value& y = outputs[0];
     if (y.size() == 0) return;
-    const bool floats = core::is_float(x.dtype);
-    const Source source = source_of(builder, floats ? as_f32(builder, x) : x, reduced_axes(x));
-    if (!floats) {
-      add_integer_reduction(builder, param().op, source, y);
+    const AxisSet axes = reduced_axes(x);
+    if (!core::is_float(x.dtype)) {
+      add_integer_reduction(builder, param().op, source_of(builder, x, axes), y);
     } else if (param().op == ReduceOp::kArgMax) {
-      add_float_arg_max(builder, source, y);
+      add_float_arg_max(builder, source_of(builder, as_f32(builder, x), axes), y);
     } else {
-      add_float_reduction(builder, param().op, source, y);
+      add_float_reduction(builder, param().op, as_f32(builder, x), axes, y);
     }
   }
 

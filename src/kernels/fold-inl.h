@@ -52,6 +52,7 @@ struct FirstLanes {
 template <class F>
 HWY_INLINE void for_each_vector(std::int64_t count, const F& f) {
   std::int64_t i = 0;
+#pragma GCC unroll 2
   for (; i + kLanes <= count; i += kLanes) f(i, AllLanes{});
   if (kLanes > 1 && i < count) f(i, FirstLanes{count - i});
 }
@@ -111,61 +112,77 @@ float fold_row(std::int64_t first, std::int64_t end, const Add add) {
   return fold_lanes<Op>(partials[0]);
 }
 
-/// to = merge(a, b), for `width` columns rounded up to whole vectors.
+/// Merges `from` into `to`.
 template <class Op>
-HWY_INLINE void merge_columns(const float* a, const float* b, std::int64_t width, float* to) {
-  for (std::int64_t c = 0; c < width; c += kLanes) {
-    hn::Store(Op::merge(hn::Load(kF, a + c), hn::Load(kF, b + c)), kF, to + c);
-  }
+HWY_INLINE void merge_columns(float* to, const float* from, std::int64_t width) {
+  for_each_vector(width, [=](std::int64_t c, auto lanes) HWY_ATTR {
+    lanes.store(Op::merge(lanes.load(to + c), lanes.load(from + c)), to + c);
+  });
+}
+
+HWY_INLINE std::int64_t whole_vectors(std::int64_t width) {
+  return (width + kLanes - 1) / kLanes * kLanes;
+}
+
+/// Joins kTerms rows to a partial result: row i, and those that follow kPartials apart.
+template <class Op, int kTerms, class Add>
+HWY_INLINE void add_rows(std::int64_t i, std::int64_t width, bool fresh, const Add add,
+                         float* partial) {
+  for_each_vector(width, [=](std::int64_t c, auto lanes) HWY_ATTR {
+    Floats so_far = fresh ? hn::Set(kF, Op::kIdentity) : hn::LoadU(kF, partial + c);
+#pragma GCC unroll 4
+    for (int term = 0; term < kTerms; ++term) so_far = add(so_far, i + term * kPartials, c, lanes);
+    hn::StoreU(so_far, kF, partial + c);
+  });
 }
 
 /// Not inlined, so that its large frame is not repeated by the recursion of fold_columns.
 template <class Op, class Add>
 HWY_NOINLINE void fold_column_block(std::int64_t first, std::int64_t end, std::int64_t width,
-                                    const Add add, float* results) {
-  // Taking several terms for each visit to a partial result saves most of its loads and stores.
-  constexpr std::int64_t kRound = 4 * kPartials;
+                                    bool gapless, const Add add, float* results) {
   HWY_ALIGN float partials[kPartials * kStrip];
-  const std::int64_t pitch = (width + kLanes - 1) / kLanes * kLanes;
-  const Floats identity = hn::Set(kF, Op::kIdentity);
-  for (std::int64_t round = first; round < end; round += kRound) {
-    const std::int64_t last = std::min(end, round + kRound);
-    for (std::int64_t p = 0; p < std::min(kPartials, last - round); ++p) {
-      float* partial = partials + p * pitch;
-      for_each_vector(width, [&](std::int64_t c, auto lanes) HWY_ATTR {
-        Floats so_far = round == first ? identity : hn::Load(kF, partial + c);
-        for (std::int64_t i = round + p; i < last; i += kPartials)
-          so_far = add(so_far, i, c, lanes);
-        hn::Store(so_far, kF, partial + c);
-      });
+  // Without gaps, kPartials rows can pass as one, which fills the vectors however narrow they are.
+  const std::int64_t rows = gapless && (end - first) % kPartials == 0 ? kPartials : 1;
+  const std::int64_t pitch = rows == 1 ? whole_vectors(width) : width;
+  for (std::int64_t i = first; i < end;) {
+    // Several terms for each visit to a partial result save most of its loads and stores.
+    const bool several = end - i >= 4 * kPartials;
+    for (std::int64_t p = 0; p < std::min(kPartials, end - i); p += rows) {
+      if (several) {
+        add_rows<Op, 4>(i + p, rows * width, i == first, add, partials + p * pitch);
+      } else {
+        add_rows<Op, 1>(i + p, rows * width, i == first, add, partials + p * pitch);
+      }
     }
+    i += several ? 4 * kPartials : kPartials;
   }
   // A partial result with no terms would be the identity, so it can be left out.
   std::int64_t used = std::min(kPartials, end - first);
   for (std::int64_t half = kPartials / 2; half > 0; half /= 2) {
     if (used <= half) continue;
-    merge_columns<Op>(partials, partials + half * pitch, (used - half) * pitch, partials);
+    merge_columns<Op>(partials, partials + half * pitch, (used - half) * pitch);
     used = half;
   }
   for (std::int64_t c = 0; c < width; c += kLanes) {
-    hn::Store(used == 0 ? identity : hn::Load(kF, partials + c), kF, results + c);
+    hn::Store(used == 0 ? hn::Set(kF, Op::kIdentity) : hn::Load(kF, partials + c), kF, results + c);
   }
 }
 
 /// Folds the rows from `first` up to `end` of `width` <= kStrip columns into `results`, an aligned
 /// array of kStrip. add(so_far, i, c, lanes) joins the terms in row i at column c to `so_far`.
+/// `gapless` says that column width + c of one row is column c of the next.
 template <class Op, class Add>
 void fold_columns(std::int64_t first, std::int64_t end, std::int64_t width, const Add& add,
-                  float* results) {
+                  float* results, bool gapless = false) {
   if (end - first <= kFoldBlock) {
-    fold_column_block<Op>(first, end, width, add, results);
+    fold_column_block<Op>(first, end, width, gapless, add, results);
     return;
   }
   const std::int64_t cut = first + fold_cut(end - first);
   HWY_ALIGN float high[kStrip];
-  fold_columns<Op>(first, cut, width, add, results);
-  fold_columns<Op>(cut, end, width, add, high);
-  merge_columns<Op>(results, high, width, results);
+  fold_columns<Op>(first, cut, width, add, results, gapless);
+  fold_columns<Op>(cut, end, width, add, high, gapless);
+  merge_columns<Op>(results, high, whole_vectors(width));
 }
 
 /// The fold of a row's own elements.
@@ -182,7 +199,7 @@ void reduce_columns(const float* x, std::int64_t stride, std::int64_t length, st
                     float* results) {
   const auto add = [=](Floats so_far, std::int64_t i, std::int64_t c, auto lanes)
                        HWY_ATTR { return Op::merge(so_far, lanes.load(x + i * stride + c)); };
-  fold_columns<Op>(0, length, width, add, results);
+  fold_columns<Op>(0, length, width, add, results, stride == width);
 }
 
 }  // namespace atb::kernels::HWY_NAMESPACE

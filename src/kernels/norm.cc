@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/fold-inl.h"
+#include "kernels/lines-inl.h"
 #include "kernels/simd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -140,8 +141,8 @@ void l2_normalize_row(const float* x, float* y, std::int64_t length, float epsil
   });
 }
 
-void l2_normalize_strip(const Lines lines, const float* x, float* y, std::int64_t width,
-                        float epsilon) {
+void l2_normalize_strip(const Lines lines, const float* x, float* y, float epsilon) {
+  const std::int64_t width = lines.count;
   const auto add_square = [=](Floats so_far, std::int64_t i, std::int64_t c, auto lanes) HWY_ATTR {
     const Floats v = lanes.load(x + i * lines.x_stride + c);
     return hn::MulAdd(v, v, so_far);
@@ -169,15 +170,12 @@ void l2_normalize_strip(const Lines lines, const float* x, float* y, std::int64_
 }
 
 void l2_normalize(const Lines& lines, const float* x, float* y, float epsilon) {
-  if (lines.columns) {
-    for (std::int64_t c = 0; c < lines.count; c += kStrip) {
-      l2_normalize_strip(lines, x + c, y + c, std::min(kStrip, lines.count - c), epsilon);
-    }
-    return;
-  }
-  for (std::int64_t r = 0; r < lines.count; ++r) {
-    l2_normalize_row(x + r * lines.x_stride, y + r * lines.y_stride, lines.length, epsilon);
-  }
+  map_lines(
+      lines, x, y,
+      [=](const float* from, float* to, std::int64_t length)
+          HWY_ATTR { l2_normalize_row(from, to, length, epsilon); },
+      [=](const Lines& strip, const float* from, float* to)
+          HWY_ATTR { l2_normalize_strip(strip, from, to, epsilon); });
 }
 
 constexpr NormKernels kNormKernels{layer_norm, rms_norm, l2_normalize};

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/fold-inl.h"
+#include "kernels/lines-inl.h"
 #include "kernels/math-inl.h"
 #include "kernels/simd.h"
 
@@ -26,20 +27,19 @@ struct Least {
 
 template <class Op>
 void reduce(const Lines& lines, const float* x, float* y, float divisor) {
-  if (!lines.columns) {
-    for (std::int64_t r = 0; r < lines.count; ++r) {
-      y[r] = reduce_row<Op>(x + r * lines.x_stride, lines.length) / divisor;
-    }
-    return;
-  }
-  for (std::int64_t first = 0; first < lines.count; first += kStrip) {
-    const std::int64_t width = std::min(kStrip, lines.count - first);
+  const auto row = [&](std::int64_t r, const float* from)
+                       HWY_ATTR { y[r] = reduce_row<Op>(from, lines.length) / divisor; };
+  const auto strip = [&](std::int64_t first, const Lines& columns, const float* from,
+                         float*) HWY_ATTR {
     HWY_ALIGN float results[kStrip];
-    reduce_columns<Op>(x + first, lines.x_stride, lines.length, width, results);
-    for_each_vector(width, [&](std::int64_t c, auto lanes) HWY_ATTR {
-      lanes.store(hn::Div(hn::Load(kF, results + c), splat(divisor)), y + first + c);
-    });
-  }
+    reduce_columns<Op>(from, columns.x_stride, columns.length, columns.count, results);
+    for_each_vector(columns.count,
+                    [&, to = y + first, by = divisor](std::int64_t c, auto lanes) HWY_ATTR {
+                      const Floats result = hn::Load(kF, results + c);
+                      lanes.store(by == 1 ? result : hn::Div(result, splat(by)), to + c);
+                    });
+  };
+  visit_lines(lines, x, row, strip);
 }
 
 /// The first position that holds a NaN or `value`. The row has one.
@@ -55,8 +55,8 @@ std::int64_t find(const float* x, std::int64_t length, float value) {
          first_match(i + kLanes == length ? hn::LoadU(kF, x + i) : load_partial(x + i, length - i));
 }
 
-void arg_max_strip(const Lines lines, const float* x, std::int64_t width, std::int64_t* positions,
-                   float* greatest) {
+void arg_max_strip(const Lines lines, const float* x, std::int64_t* positions, float* greatest) {
+  const std::int64_t width = lines.count;
   HWY_ALIGN float best[kStrip];
   HWY_ALIGN float at[kStrip];
   for_each_vector(width, [&](std::int64_t c, auto lanes) HWY_ATTR {
@@ -78,19 +78,17 @@ void arg_max_strip(const Lines lines, const float* x, std::int64_t width, std::i
 }
 
 void arg_max(const Lines& lines, const float* x, std::int64_t* positions, float* greatest) {
-  if (lines.columns) {
-    for (std::int64_t c = 0; c < lines.count; c += kStrip) {
-      arg_max_strip(lines, x + c, std::min(kStrip, lines.count - c), positions + c,
-                    greatest != nullptr ? greatest + c : nullptr);
-    }
-    return;
-  }
-  for (std::int64_t r = 0; r < lines.count; ++r) {
-    const float* row = x + r * lines.x_stride;
-    const float value = reduce_row<Greatest>(row, lines.length);
-    positions[r] = find(row, lines.length, value);
+  const auto row = [&](std::int64_t r, const float* from) HWY_ATTR {
+    const float value = reduce_row<Greatest>(from, lines.length);
+    positions[r] = find(from, lines.length, value);
     if (greatest != nullptr) greatest[r] = value;
-  }
+  };
+  const auto strip = [&](std::int64_t first, const Lines& columns, const float* from, float*)
+                         HWY_ATTR {
+                           arg_max_strip(columns, from, positions + first,
+                                         greatest != nullptr ? greatest + first : nullptr);
+                         };
+  visit_lines(lines, x, row, strip);
 }
 
 constexpr ReduceKernels kReduceKernels{reduce<Sum>, reduce<Greatest>, reduce<Least>, arg_max};

@@ -1,12 +1,13 @@
 #include "kernels/softmax.h"
 
-#include <algorithm>
+#include <cstdint>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/softmax.cc"
 #include <hwy/foreach_target.h>
 
 #include "kernels/fold-inl.h"
+#include "kernels/lines-inl.h"
 #include "kernels/math-inl.h"
 #include "kernels/simd.h"
 
@@ -61,7 +62,8 @@ void softmax_row(const float* x, float* y, std::int64_t length) {
 }
 
 template <bool kLog>
-void softmax_strip(const Lines lines, const float* x, float* y, std::int64_t width) {
+void softmax_strip(const Lines lines, const float* x, float* y) {
+  const std::int64_t width = lines.count;
   HWY_ALIGN float shifts[kStrip];
   reduce_columns<Greatest>(x, lines.x_stride, lines.length, width, shifts);
   for (std::int64_t c = 0; c < width; c += kLanes) {
@@ -87,15 +89,7 @@ void softmax_strip(const Lines lines, const float* x, float* y, std::int64_t wid
 
 template <bool kLog>
 void softmax(const Lines& lines, const float* x, float* y) {
-  if (lines.columns) {
-    for (std::int64_t c = 0; c < lines.count; c += kStrip) {
-      softmax_strip<kLog>(lines, x + c, y + c, std::min(kStrip, lines.count - c));
-    }
-    return;
-  }
-  for (std::int64_t r = 0; r < lines.count; ++r) {
-    softmax_row<kLog>(x + r * lines.x_stride, y + r * lines.y_stride, lines.length);
-  }
+  map_lines(lines, x, y, softmax_row<kLog>, softmax_strip<kLog>);
 }
 
 constexpr SoftmaxKernels kSoftmaxKernels{softmax<false>, softmax<true>};
