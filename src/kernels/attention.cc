@@ -44,6 +44,8 @@ struct Panel {
   float* out;
 };
 
+// The two products are not inlined: in one large function, GCC keeps their sums in memory.
+
 /// scores[key] = k[key]·q, for kRows keys from `first` on.
 struct ScoreRows {
   Rows<const float> k;
@@ -52,7 +54,7 @@ struct ScoreRows {
   float* scores;
 
   template <int kRows>
-  HWY_INLINE void run(std::int64_t first) const {
+  HWY_NOINLINE void run(std::int64_t first) const {
     Floats sums[kRows][kVectors];
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kF);
@@ -80,7 +82,7 @@ struct ValueRows {
   float* out;
 
   template <int kRows>
-  HWY_INLINE void run(std::int64_t first) const {
+  HWY_NOINLINE void run(std::int64_t first) const {
     float* const to = out + first * kWidth;
     Floats sums[kRows][kVectors];
 #pragma GCC unroll 32
