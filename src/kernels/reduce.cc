@@ -15,14 +15,20 @@ HWY_BEFORE_NAMESPACE();
 namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
+// These cost half of `maximum` and `minimum` because they leave the choice between −0 and +0 to the
+// order of the fold, which is the same everywhere.
 struct Greatest {
   static constexpr float kIdentity = -math::kInfinity;
-  static HWY_INLINE Floats merge(Floats a, Floats b) { return maximum(a, b); }
+  static HWY_INLINE Floats merge(Floats a, Floats b) {
+    return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
+  }
 };
 
 struct Least {
   static constexpr float kIdentity = math::kInfinity;
-  static HWY_INLINE Floats merge(Floats a, Floats b) { return minimum(a, b); }
+  static HWY_INLINE Floats merge(Floats a, Floats b) {
+    return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a);
+  }
 };
 
 template <class Op>
