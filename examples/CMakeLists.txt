@@ -1,0 +1,11 @@
+foreach(name IN ITEMS linear sum3 encoder)
+  add_executable(example_${name} ${name}.cc)
+  target_link_libraries(example_${name} PRIVATE atb::atb $<TARGET_NAME_IF_EXISTS:atb_warnings>)
+endforeach()
+
+if(ATB_BUILD_TESTS)
+  add_test(NAME example_linear COMMAND example_linear)
+  set_tests_properties(example_linear PROPERTIES PASS_REGULAR_EXPRESSION "y = 1.5 0 4.5 6\n")
+  add_test(NAME example_sum3 COMMAND example_sum3)
+  set_tests_properties(example_sum3 PROPERTIES PASS_REGULAR_EXPRESSION "output = 111 222 333\n")
+endif()

@@ -1,0 +1,85 @@
+#include "graph/models/checkpoint.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "core/fail.h"
+#include "core/types.h"
+#include "graph/models/mapped_file.h"
+
+namespace atb::models {
+
+namespace fs = std::filesystem;
+
+void expect_folder(const fs::path& folder) {
+  std::error_code error;
+  if (fs::is_directory(folder, error)) return;
+  const std::string name = core::quote(folder.string());
+  if (error) core::fail(ErrorCode::kNotFound, "cannot open folder ", name, ": ", error.message());
+  core::refuse(name, " is a file; pass the folder that holds config.json and the weights");
+}
+
+fs::path path_within(const fs::path& folder, const Json& relative) {
+  const std::string text = relative.string();
+  const fs::path path(text);
+  const auto climbs = [](const fs::path& part) { return part == ".."; };
+  if (path.has_root_path() || std::any_of(path.begin(), path.end(), climbs) ||
+      text.find('\0') != std::string::npos) {
+    relative.fail(ErrorCode::kBadFile, "expected a path within the model's folder");
+  }
+  return path.empty() ? folder : folder / path;
+}
+
+Checkpoint::Checkpoint(const fs::path& folder) {
+  const fs::path index = folder / "model.safetensors.index.json";
+  const fs::path single = folder / "model.safetensors";
+  if (is_present(index)) {
+    name_ = core::quote(index.string());
+    const Json map = Json::read(index)["weight_map"];
+    if (!map.truthy()) map.fail(ErrorCode::kBadFile, "expected the file of each tensor");
+    std::map<fs::path, std::shared_ptr<const Safetensors>> files;
+    for (const std::string& tensor : map.keys()) {
+      const fs::path path = path_within(folder, map[tensor]).lexically_normal();
+      auto& file = files[path];
+      if (!file) file = std::make_shared<Safetensors>(path);
+      shards_[tensor] = file;
+    }
+    return;
+  }
+  if (!is_present(single)) {
+    const bool pickled = is_present(folder / "pytorch_model.bin") ||
+                         is_present(folder / "pytorch_model.bin.index.json");
+    core::fail(ErrorCode::kNotFound, core::quote(folder.string()),
+               pickled ? " has pytorch_model.bin but" : " has",
+               " no model.safetensors or model.safetensors.index.json; atb reads only safetensors,"
+               " which save_pretrained() in transformers and sentence-transformers writes");
+  }
+  name_ = core::quote(single.string());
+  single_ = std::make_unique<Safetensors>(single);
+}
+
+const Safetensors* Checkpoint::file_for(std::string_view name) const {
+  if (single_) return single_->contains(name) ? single_.get() : nullptr;
+  const auto found = shards_.find(name);
+  return found == shards_.end() ? nullptr : found->second.get();
+}
+
+Tensor Checkpoint::weight(std::string_view name, const Dims& shape) const {
+  const Safetensors* file = file_for(name);
+  if (file == nullptr) {
+    core::fail(ErrorCode::kNotFound, name_, " has no tensor ", core::quote(name),
+               ", which config.json implies");
+  }
+  Tensor tensor = file->tensor(name);
+  if (!core::is_float(tensor.dtype())) {
+    core::fail(ErrorCode::kUnsupported, name_, ": tensor ", core::quote(name), " is ",
+               tensor.dtype(), "; atb supports f32, f16 or bf16 weights");
+  }
+  if (tensor.shape() != shape) {
+    core::fail(ErrorCode::kBadFile, name_, ": tensor ", core::quote(name), " has shape ",
+               tensor.shape(), ", but config.json implies ", shape);
+  }
+  return tensor;
+}
+
+}  // namespace atb::models

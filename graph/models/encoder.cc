@@ -1,0 +1,201 @@
+#include "atb/encoder.h"
+
+#include <algorithm>
+#include <mutex>
+#include <span>
+#include <utility>
+
+#include "core/fail.h"
+#include "graph/models/bert.h"
+#include "graph/models/checkpoint.h"
+#include "graph/models/json.h"
+#include "graph/models/sentence_modules.h"
+#include "graph/models/token_batch.h"
+#include "graph/models/weighted_graph.h"
+
+namespace atb {
+namespace {
+
+// Workspaces that calls have finished with: as many as have run at once. A fresh one would cost a
+// page fault for every page. Nobody waits for the lock, which a fork may have left held for ever.
+class WorkspacePool {
+ public:
+  Buffer take() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || idle_.empty()) return {};
+    Buffer workspace = std::move(idle_.back());
+    idle_.pop_back();
+    return workspace;
+  }
+
+  void give_back(Buffer workspace) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock) idle_.push_back(std::move(workspace));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Buffer> idle_;
+};
+
+void check_options(const EncoderOptions& options) {
+  if (!options.weights.empty() && options.weights != "f32") {
+    core::fail(ErrorCode::kUnsupported, "Encoder: weights is ", core::quote(options.weights),
+               "; give 'f32', or leave it out for the checkpoint's own type");
+  }
+  if (options.batch_tokens < 1) {
+    core::refuse("Encoder: batch_tokens is ", options.batch_tokens, "; it must be at least 1");
+  }
+}
+
+}  // namespace
+
+class Encoder::Model {
+ public:
+  Model(const std::filesystem::path& folder, const Context& context, const EncoderOptions& options)
+      : context_(context), batch_tokens_(options.batch_tokens) {
+    check_options(options);
+    const models::SentenceModules modules(folder);
+    const auto json = models::Json::read(modules.transformer_folder() / "config.json");
+    config_ = models::read_bert_config(json);
+    info_ = {.family = config_.family,
+             .layers = config_.layers,
+             .hidden_size = config_.hidden,
+             .vocab_size = config_.vocabulary,
+             .token_types = std::max<std::int64_t>(config_.types, 1),
+             .max_tokens = config_.positions - config_.first_position(),
+             .labels = config_.labels};
+    modules.describe_texts(info_);
+
+    const models::Checkpoint weights(modules.transformer_folder());
+    const std::vector<std::string> inputs = models::batch_input_names();
+    const auto new_graph = [&] {
+      return models::WeightedGraph(inputs, options.weights == "f32", context);
+    };
+
+    models::WeightedGraph body = new_graph();
+    models::add_bert_layers(body, config_, weights);
+    hidden_states_ = std::move(body).finish("hidden_states");
+
+    // The other graphs nest that one, and so share its packed weights.
+    models::WeightedGraph pooled = new_graph();
+    info_.embedding_size =
+        modules.add_embedding(pooled, pooled.node("model", hidden_states_, inputs), config_.hidden);
+    embeddings_ = std::move(pooled).finish("embeddings");
+
+    if (config_.labels > 0) {
+      models::WeightedGraph scored = new_graph();
+      models::add_bert_classifier(scored, config_, weights,
+                                  scored.node("model", hidden_states_, inputs),
+                                  modules.score_activation(json, config_.labels));
+      scores_ = std::move(scored).finish("scores");
+    }
+  }
+
+  const EncoderInfo& info() const { return info_; }
+
+  const std::shared_ptr<const GraphOperation>& graph(EncoderOutput output) const {
+    if (output == EncoderOutput::kHiddenStates) return hidden_states_;
+    if (output == EncoderOutput::kEmbeddings) return embeddings_;
+    if (!scores_) {
+      core::refuse(
+          "Encoder: this model has no head to score with; that needs a cross-encoder, whose "
+          "config.json names an architecture that ends in ForSequenceClassification");
+    }
+    return scores_;
+  }
+
+  std::vector<Tensor> inputs(const std::vector<TokenSequence>& sequences) const {
+    models::check_sequences(sequences, info_);
+    return models::batch_inputs(sequences, config_);
+  }
+
+  Plan plan(EncoderOutput output, const std::vector<std::int64_t>& lengths) const {
+    return graph(output)->setup({.inputs = models::batch_shapes(lengths, info_)}, context_);
+  }
+
+  Tensor run(EncoderOutput output, std::int64_t width, std::span<const TokenSequence> sequences,
+             const Progress& progress) const {
+    const GraphOperation& operation = *graph(output);
+    models::check_sequences(sequences, info_);
+    const auto rows_for = [&](std::span<const TokenSequence> some) {
+      if (output != EncoderOutput::kHiddenStates) return std::ssize(some);
+      std::ptrdiff_t tokens = 0;
+      for (const TokenSequence& sequence : some) tokens += std::ssize(sequence.ids);
+      return tokens;
+    };
+    Tensor result = Tensor::empty(DataType::kF32, {rows_for(sequences), width});
+
+    Buffer workspace = workspaces_.take();
+    auto* rows = result.data<float>();
+    for (std::size_t done = 0; done < sequences.size();) {
+      const std::span<const TokenSequence> batch = next_batch(sequences.subspan(done));
+      const TensorPack pack{.inputs = models::batch_inputs(batch, config_),
+                            .outputs = {Tensor(rows, {rows_for(batch), width})}};
+      const Plan plan = operation.setup(pack, context_);
+      if (workspace.size() < plan.workspace_bytes()) {
+        workspace = {};  // So that the two are never held at once.
+        workspace = context_.allocate(plan.workspace_bytes());
+      }
+      operation.execute(plan, pack, workspace, context_);
+      rows += pack.outputs.front().size();
+      done += batch.size();
+      if (progress) progress(done);
+    }
+    workspaces_.give_back(std::move(workspace));
+    return result;
+  }
+
+ private:
+  std::span<const TokenSequence> next_batch(std::span<const TokenSequence> rest) const {
+    std::size_t count = 1;
+    std::int64_t tokens = std::ssize(rest.front().ids);
+    for (; count < rest.size(); ++count) {
+      tokens += std::ssize(rest[count].ids);
+      if (tokens > batch_tokens_) break;
+    }
+    return rest.first(count);
+  }
+
+  Context context_;
+  std::int64_t batch_tokens_;
+  models::BertConfig config_;
+  EncoderInfo info_;
+  std::shared_ptr<const GraphOperation> hidden_states_;
+  std::shared_ptr<const GraphOperation> embeddings_;
+  std::shared_ptr<const GraphOperation> scores_;
+  mutable WorkspacePool workspaces_;
+};
+
+Encoder::Encoder(const std::filesystem::path& folder, const Context& context,
+                 const EncoderOptions& options)
+    : model_(std::make_shared<Model>(folder, context, options)) {}
+
+const EncoderInfo& Encoder::info() const noexcept { return model_->info(); }
+
+Tensor Encoder::hidden_states(const std::vector<TokenSequence>& sequences,
+                              const Progress& progress) const {
+  return model_->run(EncoderOutput::kHiddenStates, info().hidden_size, sequences, progress);
+}
+
+Tensor Encoder::embed(const std::vector<TokenSequence>& sequences, const Progress& progress) const {
+  return model_->run(EncoderOutput::kEmbeddings, info().embedding_size, sequences, progress);
+}
+
+Tensor Encoder::score(const std::vector<TokenSequence>& sequences, const Progress& progress) const {
+  return model_->run(EncoderOutput::kScores, info().labels, sequences, progress);
+}
+
+std::shared_ptr<const GraphOperation> Encoder::graph(EncoderOutput output) const {
+  return model_->graph(output);
+}
+
+std::vector<Tensor> Encoder::graph_inputs(const std::vector<TokenSequence>& sequences) const {
+  return model_->inputs(sequences);
+}
+
+Plan Encoder::plan(EncoderOutput output, const std::vector<std::int64_t>& lengths) const {
+  return model_->plan(output, lengths);
+}
+
+}  // namespace atb

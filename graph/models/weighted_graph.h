@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "atb/context.h"
+#include "atb/graph.h"
+#include "atb/infer_op_params.h"
+#include "graph/models/checkpoint.h"
+
+namespace atb::models {
+
+/// A layer's name in the graph, and the prefix of its tensors in the checkpoint.
+struct Module {
+  std::string name;
+  std::string key;
+};
+
+/// A Linear layer less its name and input.
+struct Projection {
+  std::int64_t from = 0;
+  std::int64_t to = 0;
+  Activation activation = Activation::kNone;
+  std::string residual{};
+  bool bias = true;
+};
+
+/// Writes a graph whose constants come from checkpoints, and which computes in f32 whatever their
+/// type. Each method adds nodes and returns the name of its result.
+class WeightedGraph {
+ public:
+  /// With `f32_weights`, 16-bit weight matrices are widened.
+  WeightedGraph(std::vector<std::string> inputs, bool f32_weights, const Context& context);
+
+  std::string node(const std::string& name, NodeOperation operation,
+                   std::vector<std::string> inputs);
+
+  /// Rows of a table, which stays mapped.
+  std::string embedding(const Checkpoint& weights, const Module& module, const std::string& indices,
+                        const Dims& shape);
+  std::string linear(const Checkpoint& weights, const Module& module, const std::string& x,
+                     const Projection& projection);
+  /// Normalises x + residual.
+  std::string layer_norm(const Checkpoint& weights, const Module& module, const std::string& x,
+                         std::int64_t size, float epsilon, const std::string& residual = {});
+
+  /// The result of the last node becomes the graph's output, under this name.
+  std::shared_ptr<const GraphOperation> finish(const std::string& output) &&;
+
+ private:
+  std::string constant(const std::string& name, Tensor tensor);
+  Tensor copy_as_f32(const Tensor& tensor) const;
+
+  GraphParam param_;
+  bool f32_weights_;
+  Context context_;
+};
+
+}  // namespace atb::models

@@ -1,0 +1,28 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT nanobind_ROOT)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python package needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cc)
+nanobind_add_module(_atb NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN atb ${sources})
+target_include_directories(_atb PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(_atb PRIVATE atb::atb atb_warnings)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # The static library's API stays inside, clear of any libatb that the process also loads.
+  target_link_options(_atb PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+install(TARGETS _atb LIBRARY DESTINATION atb COMPONENT python EXCLUDE_FROM_ALL)
+
+# With links to the sources beside the extension, this build folder works as PYTHONPATH.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/atb)
+set_target_properties(_atb PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
+file(MAKE_DIRECTORY ${package})
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/atb atb/*.py atb/*.pyi atb/*.typed)
+foreach(file IN LISTS files)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/atb/${file} ${package}/${file} SYMBOLIC)
+endforeach()

@@ -1,0 +1,257 @@
+"""The `atb` command. Results go to stdout, and everything else to stderr."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import NoReturn
+
+import atb
+from atb._encoder import truncation
+
+_DEFAULT_BENCH_SHAPES = ["1x16", "1x128", "8x128", "1x512"]
+_MAX_SHAPE_TOKENS = 1 << 24
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, _exit_on_signal)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored.
+        signal.signal(signal.SIGHUP, _exit_on_signal)
+    try:
+        options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+        options.command(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _discard_stdout()
+        return 128 + signal.SIGPIPE
+    except atb.Error as error:
+        return _fail(str(error))
+    except OSError as error:
+        _discard_stdout()
+        where = "" if error.filename is None else f"{error.filename!r}: "
+        return _fail(f"{where}{error.strerror or error}")
+    except MemoryError:
+        return _fail("out of memory")
+    return 0
+
+
+def _embed(options: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from atb._files import LineReader, open_vectors
+
+    with contextlib.ExitStack() as stack:
+        if options.texts:
+            reader = None
+        elif options.input in (None, "-"):
+            reader = LineReader(0, "stdin")
+        else:
+            file = stack.enter_context(open(options.input, "rb"))
+            reader = LineReader(file.fileno(), repr(options.input))
+        encoder = _load(options)
+        write = stack.enter_context(open_vectors(options.output, encoder.info.embedding_size))
+
+        typed = reader is not None and options.input in (None, "-") and os.isatty(0)
+        if typed:
+            _note("type one text a line, and Ctrl-D to finish")
+        # Vectors that scroll past show the progress themselves, and would break up a bar.
+        shown = sys.stderr.isatty() and not typed and bool(options.output or not os.isatty(1))
+        bar = stack.enter_context(tqdm(unit=" texts", delay=1, leave=False, disable=not shown))
+
+        total = cut = 0
+        for texts in reader.chunks() if reader else [options.texts]:
+            if reader is None:
+                bar.total = len(texts)
+            elif reader.size:  # An estimate, from the lines so far.
+                bar.total = round((total + len(texts)) * max(reader.size / reader.bytes_read, 1))
+
+            def advance(done: int, before: int = total) -> None:
+                bar.update(before + done - bar.n)
+
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", atb.TruncationWarning)
+                write(encoder.embed(texts, progress=advance))
+            cut += sum(getattr(warning.message, "count", 0) for warning in caught)
+            total += len(texts)
+    if cut:
+        _note(f"warning: {truncation(cut, total, encoder.info)}")
+
+
+def _explain(options: argparse.Namespace) -> None:
+    encoder = _load(options)
+    count, length = options.shape or (1, min(128, encoder.info.max_tokens))
+    plan = encoder.plan([length] * count, "scores" if encoder.info.labels else "embeddings")
+    print(plan.explain().rstrip("\n"))
+
+
+def _bench(options: argparse.Namespace) -> None:
+    import numpy as np
+
+    started = time.perf_counter()
+    encoder = _load(options)
+    info = encoder.info
+    loaded = time.perf_counter() - started
+    _note(
+        f"{info.family} with {info.layers} layers of {info.hidden_size}, loaded in {loaded:.2f} s"
+    )
+    _note(f"instruction set {options.context.isa}, threads {options.context.threads}")
+
+    defaults = ((count, min(n, info.max_tokens)) for count, n in map(_shape, _DEFAULT_BENCH_SHAPES))
+    shapes = options.shape or list(dict.fromkeys(defaults))
+    for _, length in shapes:
+        encoder.plan([length])  # Refuses a bad shape before any is timed.
+    compute = encoder.score if info.labels else encoder.embed
+    print(f"{'shape':>10} {'median ms':>11} {'fastest ms':>11} {'tokens/s':>10} {'runs':>6}")
+    for count, length in shapes:
+        ids = np.random.default_rng(0).integers(info.vocab_size, size=(count, length)).tolist()
+        compute(ids)
+        times = []
+        for started in _repeat(options.seconds):
+            compute(ids)
+            times.append(time.perf_counter() - started)
+        median = float(np.median(times))
+        print(
+            f"{f'{count}x{length}':>10} {median * 1e3:11.2f} {min(times) * 1e3:11.2f} "
+            f"{count * length / median:10.0f} {len(times):6}",
+            flush=True,
+        )
+
+
+def _repeat(seconds: float) -> Iterator[float]:
+    """The time now, at least three times and until `seconds` have passed."""
+    end = time.perf_counter() + seconds
+    count = 0
+    while count < 3 or time.perf_counter() < end:
+        count += 1
+        yield time.perf_counter()
+
+
+def _info(_: argparse.Namespace) -> None:
+    context = atb.Context()
+    print(f"version: {atb.__version__}")
+    print(f"instruction set: {context.isa} (available: {', '.join(atb.supported_isas())})")
+    print(f"threads: {context.threads}")
+    print("operators:")
+    types = atb.operation_types()
+    for name in types:
+        print(f"  {name:{max(map(len, types))}}  {atb.operation_info(name).summary}")
+
+
+def _load(options: argparse.Namespace) -> atb.Encoder:
+    options.context = atb.Context(threads=options.threads)
+    # huggingface_hub reads these when it is imported.
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    return atb.Encoder(options.model, weights=options.weights, context=options.context)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _fail(f"{message} (see `{self.prog} --help`)")
+        sys.exit(2)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    model = _Parser(add_help=False)
+    model.add_argument("model", metavar="MODEL", help="a folder, or a name on huggingface.co")
+    model.add_argument("--threads", type=int, default=0, metavar="N", help="default: all allowed")
+    model.add_argument("--weights", metavar="TYPE", help="f32; default: the checkpoint's own type")
+
+    parser = _Parser(prog="atb", description=atb.__doc__)
+    parser.add_argument("--version", action="version", version=f"atb {atb.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, *parents: _Parser) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, parents=parents)
+
+    embed = command("embed", "Turn each text into a vector.", model)
+    embed.add_argument("texts", nargs="*", metavar="TEXT", default=[], help="default: from stdin")
+    embed.add_argument("-i", "--input", metavar="FILE", help="one text a line; - is stdin")
+    embed.add_argument(
+        "-o", "--output", type=_output, metavar="FILE", help=".npy or .jsonl; default: stdout"
+    )
+    embed.set_defaults(command=_embed)
+
+    explain = command("explain", "Show the kernels and memory that a model runs with.", model)
+    explain.add_argument("--shape", type=_shape, help="SEQUENCESxTOKENS; default: 1x128")
+    explain.set_defaults(command=_explain)
+
+    bench = command("bench", "Time a model on random token ids.", model)
+    bench.add_argument(
+        "--shape",
+        type=_shape,
+        action="append",
+        help=f"SEQUENCESxTOKENS, repeatable; default: {' '.join(_DEFAULT_BENCH_SHAPES)}",
+    )
+    bench.add_argument("--seconds", type=_seconds, default=1.0, help="for each shape; default: 1")
+    bench.set_defaults(command=_bench)
+
+    info = command("info", "Show the version, instruction set, threads and operators.")
+    info.set_defaults(command=_info)
+
+    if arguments[:1] != ["embed"]:
+        return parser.parse_args(arguments)
+    # Plain parsing takes no texts after an option, and the intermixed kind mishandles "--".
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options = embed.parse_intermixed_args(arguments[1:end])
+    options.texts = [*options.texts, *arguments[end + 1 :]]
+    if options.texts and options.input is not None:
+        embed.error("give texts or --input, not both")
+    with contextlib.suppress(OSError):
+        if options.input and options.output and os.path.samefile(options.input, options.output):
+            embed.error("--output would overwrite --input")
+    return options
+
+
+def _shape(text: str) -> tuple[int, int]:
+    sizes = text.lower().split("x")
+    if len(sizes) <= 2 and all(size.isdecimal() for size in sizes):
+        count, length = [1, *map(int, sizes)][-2:]
+        if 0 < count * length <= _MAX_SHAPE_TOKENS:
+            return count, length
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a shape such as 8x128, of 1 to {_MAX_SHAPE_TOKENS} tokens in all"
+    )
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < float("inf"):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+
+
+def _output(path: str) -> str | None:
+    if path == "-":
+        return None
+    if not path.lower().endswith((".npy", ".jsonl")):
+        raise argparse.ArgumentTypeError(f"{path!r} must end in .npy or .jsonl")
+    return path
+
+
+def _note(message: str) -> None:
+    print("atb:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+def _fail(message: str) -> int:
+    _note(f"error: {message}")
+    return 1
+
+
+def _discard_stdout() -> None:
+    """Keeps Python from failing again when it flushes stdout at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _exit_on_signal(number: int, _: FrameType | None) -> NoReturn:
+    """Unwinds, so that an unfinished output file is removed."""
+    sys.exit(128 + number)

@@ -1,0 +1,186 @@
+#include "python/bindings/tensors.h"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "atb/pack_weight.h"
+
+namespace atb::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+constexpr std::array<std::pair<DataType, Code>, 12> kTypes{{{DataType::kF32, Code::Float},
+                                                            {DataType::kF16, Code::Float},
+                                                            {DataType::kBf16, Code::Bfloat},
+                                                            {DataType::kF64, Code::Float},
+                                                            {DataType::kI64, Code::Int},
+                                                            {DataType::kI32, Code::Int},
+                                                            {DataType::kI16, Code::Int},
+                                                            {DataType::kI8, Code::Int},
+                                                            {DataType::kU32, Code::UInt},
+                                                            {DataType::kU16, Code::UInt},
+                                                            {DataType::kU8, Code::UInt},
+                                                            {DataType::kBool, Code::Bool}}};
+
+nb::dlpack::dtype dlpack_type(DataType type) {
+  const auto* entry = std::ranges::find(kTypes, type, &std::pair<DataType, Code>::first);
+  return {static_cast<std::uint8_t>(entry->second), static_cast<std::uint8_t>(8 * size_of(type)),
+          1};
+}
+
+template <class Predicate>
+DataType find_type(const Predicate& matches) {
+  for (const auto& [type, code] : kTypes) {
+    if (matches(type)) return type;
+  }
+  std::string names;
+  for (const auto& [type, code] : kTypes) names.append(" ").append(to_string(type));
+  throw Error(ErrorCode::kUnsupported, "its data type is not one of" + names);
+}
+
+template <class Array>
+Tensor view_of(Array array) {
+  if (array.device_type() != nb::device::cpu::value &&
+      array.device_type() != nb::device::cuda_host::value) {
+    throw Error(ErrorCode::kUnsupported, "it is not in host memory; move it to the CPU");
+  }
+  const DataType dtype =
+      find_type([&](DataType type) { return dlpack_type(type) == array.dtype(); });
+  Dims shape;
+  TensorOptions options{.read_only = Array::ReadOnly};
+  for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
+    shape.push_back(array.shape_ptr()[axis]);
+    options.strides.push_back(array.stride(axis));
+  }
+  void* data = const_cast<void*>(static_cast<const void*>(array.data()));
+  // An ndarray takes the GIL to let go of its array, so any thread may drop the owner.
+  options.owner = std::make_shared<Array>(std::move(array));
+  return {dtype, shape, data, std::move(options)};
+}
+
+// nanobind keeps no reason for a failed import, so ask again for the exporter's own.
+[[noreturn]] void explain_refusal(nb::handle value) {
+  const std::string type = nb::inst_name(value).c_str();
+  if (!nb::hasattr(value, "__dlpack__")) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "it has type " + type + "; expected an array with __dlpack__, such as NumPy's");
+  }
+  std::string reason = "its __dlpack__ gives no usable capsule";
+  try {
+    value.attr("__dlpack__")();
+  } catch (const nb::python_error& error) {
+    reason = nb::str(error.value()).c_str();
+  }
+  throw Error(ErrorCode::kInvalidArgument, "cannot read this " + type + ": " + reason);
+}
+
+Tensor import_array(nb::handle value) {
+  if (nb::ndarray<> array; nb::try_cast(value, array, false)) return view_of(std::move(array));
+  if (nb::ndarray<nb::ro> array; nb::try_cast(value, array, false)) {
+    return view_of(std::move(array));
+  }
+  explain_refusal(value);
+}
+
+template <class... Traits>
+nb::object export_as(const Tensor& tensor) {
+  std::array<std::size_t, kMaxRank> shape{};
+  std::ranges::copy(tensor.shape(), shape.begin());
+  auto kept = std::make_unique<std::shared_ptr<const void>>(tensor.owner());
+  const nb::capsule owner(kept.get(), [](void* pointer) noexcept {
+    delete static_cast<std::shared_ptr<const void>*>(pointer);
+  });
+  static_cast<void>(kept.release());  // The capsule has it now.
+  return nb::ndarray<Traits...>(tensor.data(), tensor.rank(), shape.data(), owner,
+                                tensor.strides().begin(), dlpack_type(tensor.dtype()),
+                                nb::device::cpu::value)
+      .cast();
+}
+
+template <class Framework>
+nb::object export_array(const Tensor& tensor) {
+  return tensor.read_only() ? export_as<Framework, nb::ro>(tensor) : export_as<Framework>(tensor);
+}
+
+Tensor to_present_tensor(nb::handle value, std::string_view what) {
+  if (value.is_none()) refuse_type(value, what, "an array");
+  return to_tensor(value, what);
+}
+
+Tensor zeros(nb::handle dtype, nb::handle shape) {
+  const std::string name = to_text(dtype, "dtype");
+  const Dims dims = to_integers(shape, "shape");
+  try {
+    return Tensor::zeros(find_type([&](DataType type) { return to_string(type) == name; }), dims);
+  } catch (const Error& error) {
+    throw Error(error.code(), "Tensor of " + repr_of(name) + ": " + error.what());
+  }
+}
+
+nb::object export_capsule(const Tensor& tensor, const nb::kwargs& options) {
+  if (tensor.layout() == Layout::kPacked) {
+    throw nb::buffer_error("DLPack cannot describe a packed tensor");
+  }
+  return export_array<nb::array_api>(tensor).attr("__dlpack__")(**options);
+}
+
+nb::str describe(const Tensor& tensor) {
+  return to_str("<atb.Tensor " + std::string(to_string(tensor.dtype())) + " " +
+                to_string(tensor.shape()) +
+                (tensor.layout() == Layout::kPacked ? " packed>" : ">"));
+}
+
+}  // namespace
+
+Tensor to_tensor(nb::handle value, std::string_view what, std::optional<std::size_t> index) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<Tensor>(value)) return to_instance<Tensor>(value, what, "a whole Tensor");
+  try {
+    return import_array(value);
+  } catch (const Error& error) {
+    throw Error(error.code(), std::string(what) + (index ? " " + std::to_string(*index) : "") +
+                                  ": " + error.what());
+  }
+}
+
+nb::object from_tensor(const Tensor& tensor) {
+  if (tensor.dtype() == DataType::kBf16 || tensor.layout() == Layout::kPacked) {
+    return nb::cast(tensor, nb::rv_policy::copy);
+  }
+  return export_array<nb::numpy>(tensor);
+}
+
+void bind_tensors(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor", "A view of memory that NumPy may be unable to hold.")
+      .def(
+          "__init__",
+          [](Tensor* self, nb::handle array) {
+            new (self) Tensor(to_present_tensor(array, "the array"));
+          },
+          any_arg("array"), "Views anything with __dlpack__.")
+      .def_static("zeros", &zeros, any_arg("dtype"), any_arg("shape"))
+      .def_prop_ro("dtype", [](const Tensor& self) { return to_str(to_string(self.dtype())); })
+      .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
+      .def_prop_ro("packed", [](const Tensor& self) { return self.layout() == Layout::kPacked; })
+      .def("__dlpack__", &export_capsule)
+      .def("__dlpack_device__",
+           [](const Tensor&) { return nb::make_tuple(int{nb::device::cpu::value}, 0); })
+      .def("__repr__", &describe);
+
+  module.def(
+      "pack_weight",
+      [](nb::handle weight) {
+        const Tensor dense = to_present_tensor(weight, "the weight");
+        const nb::gil_scoped_release unlocked;
+        return pack_weight(dense);
+      },
+      any_arg("weight"), "Copies a weight [N, K] into the layout that GEMM kernels read.");
+}
+
+}  // namespace atb::python
