@@ -59,8 +59,8 @@ class Program {
     std::uint8_t result_bytes = 0;  ///< Of one element.
   };
 
-  void run_tile(kernels::ConstTile* slots, std::byte* registers, kernels::Tile out,
-                std::int64_t rows, std::int64_t cols, bool starts_row) const;
+  struct Frame;
+  void run_instruction(const Instruction& instruction, Frame& frame) const;
 
   std::vector<Instruction> instructions_;
   std::uint32_t inputs_read_ = 0;                     ///< A bit for each.

@@ -1,6 +1,7 @@
 // The f32 routines. Those for integers are in elementwise_integer.cc.
 #include "kernels/elementwise.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <utility>
@@ -16,7 +17,7 @@ namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
 template <auto kOp, std::int64_t kUnroll, std::size_t... kArgs>
-void apply(const ConstTile* args, Tile out, std::int64_t rows, std::int64_t cols) {
+HWY_NOINLINE void apply(const ConstTile* args, Tile out, std::int64_t rows, std::int64_t cols) {
   const std::array<ConstTile, sizeof...(kArgs)> tiles{args[kArgs]...};
   // Rows without gaps are one long row, which has only one tail.
   const std::int64_t dense = cols * std::int64_t{sizeof(float)};
@@ -52,6 +53,28 @@ template <Floats (*kOp)(Floats, Floats)>
 constexpr ElementwiseKernel kBinary = apply<kOp, 4, 0, 1>;
 template <Floats (*kOp)(Floats)>
 constexpr ElementwiseKernel kFunction = apply<kOp, 1, 0>;
+
+/// In one loop, GELU is a chain too long for the CPU to overlap with the next, and has more
+/// constants than AVX2 has registers. Two loops take a quarter less time.
+void apply_gelu(const ConstTile* args, Tile out, std::int64_t rows, std::int64_t cols) {
+  constexpr std::int64_t kChunk = 512;
+  constexpr std::int64_t kBytes = sizeof(float);
+  HWY_ALIGN std::array<std::byte, kChunk * kBytes> exponents;
+  const std::int64_t width = std::min(cols, kChunk);
+  const std::int64_t height = rows * width <= kChunk ? rows : kChunk / width;
+  for (std::int64_t row = 0; row < rows; row += height) {
+    for (std::int64_t col = 0; col < cols; col += width) {
+      const std::int64_t m = std::min(height, rows - row);
+      const std::int64_t n = std::min(width, cols - col);
+      const std::array<ConstTile, 2> in{
+          {{args[0].data + row * args[0].row_bytes + col * kBytes, args[0].row_bytes},
+           {exponents.data(), n * kBytes}}};
+      apply<gelu_exponent, 2, 0>(in.data(), {exponents.data(), n * kBytes}, m, n);
+      apply<gelu_from_exponent, 2, 0, 1>(
+          in.data(), {out.data + row * out.row_bytes + col * kBytes, out.row_bytes}, m, n);
+    }
+  }
+}
 
 template <float (*kOp)(float, float)>
 void apply_to_each(const ConstTile* args, Tile out, std::int64_t rows, std::int64_t cols) {
@@ -150,7 +173,7 @@ constexpr ElementwiseKernels kFloatKernels{
     .tanh = kFunction<tanh>,
     .erf = kFunction<erf>,
     .relu = kUnary<relu>,
-    .gelu = kFunction<gelu>,
+    .gelu = apply_gelu,
     .gelu_tanh = kFunction<gelu_tanh>,
     .gelu_quick = kFunction<gelu_quick>,
     .silu = kFunction<silu>,

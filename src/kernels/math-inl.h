@@ -226,20 +226,27 @@ HWY_INLINE Floats gelu_tanh(Floats x) {
                                                     static_cast<float>(kScale * 0.044715))));
 }
 
-/// x·Φ(x) = max(x, 0) − a·Φ(−a) with a = |x|, which needs no division and no second interval.
-HWY_INLINE Floats gelu(Floats x) {
-  // q falls all the way to this limit, where it rounds to −127 and so gives a tail of exactly 0.
-  const Floats a = math::magnitude_up_to(x, 10.1875F);
-  // Φ(−a) = 2^q on [0, 6]; absolute 2e-8 in max(a, 1)·Φ(−a).
-  const Floats q =
-      math::polynomial(a, -1.0F, -1.151106F, -0.4591986F, -0.05253279F, 0.0071258256F,
-                       -0.00019100876F, -0.00016154477F, 3.378375e-05F, -2.3382643e-06F);
+// Exact GELU is x·Φ(x) = max(x, 0) − a·Φ(−a) with a = |x|, which needs no division and no second
+// interval. It comes in two halves: gelu(x) = gelu_from_exponent(x, gelu_exponent(x)).
+
+/// The exponent falls all the way to this a, where it rounds to −127 and so gives a tail of 0.
+inline constexpr float kGeluLimit = 10.1875F;
+
+/// log2 Φ(−a) on [0, 6]; absolute 2e-8 in max(a, 1)·Φ(−a).
+HWY_INLINE Floats gelu_exponent(Floats x) {
+  return math::polynomial(math::magnitude_up_to(x, kGeluLimit), -1.0F, -1.151106F, -0.4591986F,
+                          -0.05253279F, 0.0071258256F, -0.00019100876F, -0.00016154477F,
+                          3.378375e-05F, -2.3382643e-06F);
+}
+
+HWY_INLINE Floats gelu_from_exponent(Floats x, Floats exponent) {
   const Floats rounder = splat(math::kExponentRounder);
-  const Floats rounded = hn::Add(q, rounder);
+  const Floats rounded = hn::Add(exponent, rounder);
   // 2^f on ±1/2; relative 9e-8.
-  const Floats p = math::polynomial(hn::Sub(q, hn::Sub(rounded, rounder)), 1.0F, 0.693147F,
+  const Floats p = math::polynomial(hn::Sub(exponent, hn::Sub(rounded, rounder)), 1.0F, 0.693147F,
                                     0.24022247F, 0.055507112F, 0.009671294F, 0.0013269406F);
-  return hn::NegMulAdd(hn::Mul(a, math::power_of_two(rounded)), p, relu(x));
+  const Floats scale = hn::Mul(math::magnitude_up_to(x, kGeluLimit), math::power_of_two(rounded));
+  return hn::NegMulAdd(scale, p, relu(x));
 }
 
 }  // namespace atb::kernels::HWY_NAMESPACE
