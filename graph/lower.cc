@@ -1,5 +1,8 @@
 #include "graph/lower.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/fail.h"
 #include "runtime/copy_steps.h"
 #include "runtime/expression_step.h"
@@ -56,34 +59,76 @@ class Lowering {
       : program_(program), graph_(program.graph), builder_(builder), shapes_(shapes) {}
 
   void lower(const Stage& stage) {
-    const NodeId first = stage.members[0];
-    shapes_.infer(first, inputs_);
-    for (const NodeId id : std::span(stage.members).subspan(1)) shapes_.infer(id, operands_);
-    builder_.set_origin({.covers = stage.covers, .where = program_.wheres[first]});
-    try {
-      if (stage.members.size() == 1) {
-        lower_alone(graph_.nodes[first]);
-      } else {
-        lower_fused(stage);
-      }
-    } catch (const Error& error) {
-      core::rethrow_at(program_.wheres[first], error);
+    if (stage.members.size() == 1) {
+      lower_alone(stage.members[0], stage.covers);
+      return;
     }
+    for (const NodeId id : stage.members) shapes_.infer(id, inputs_);
+    const std::vector<NodeId> early = find_broadcast_members(stage);
+    if (early.empty()) {
+      lower_fused(stage, stage.covers);
+      return;
+    }
+    std::vector<NodeId> rest = stage.members;
+    for (const NodeId id : early) {
+      std::erase(rest, id);
+      lower_alone(id, graph_.nodes[id].name);
+      builder_.note(core::cat("not fused, so it runs ahead of its stage: its result ",
+                              result_of(id).shape, " is broadcast to ",
+                              result_of(stage.members.back()).shape));
+    }
+    lower_fused(fused_stage(graph_, std::move(rest)), stage.covers);
   }
 
  private:
+  Value& result_of(NodeId id) { return shapes_[graph_.nodes[id].outputs[0]]; }
+
+  // The members whose results are repeated to fill the stage's. An epilogue cannot do that to its
+  // head's, and an expression would compute a small one over and over.
+  std::vector<NodeId> find_broadcast_members(const Stage& stage) {
+    constexpr std::int64_t kLeastRepeats = 8;
+    constexpr std::int64_t kLeastElements = 4096;  // Below this, another step costs more.
+    const Value& whole = result_of(stage.members.back());
+    const std::size_t most = stage.headed ? runtime::kMaxEpilogueOperands + 1 : expr::kMaxInputs;
+    std::size_t operands = stage.operands.size();
+    std::vector<NodeId> found;
+    for (const NodeId id : stage.members) {
+      const Value& part = result_of(id);
+      if (stage.headed && id == stage.members[0]) {
+        if (part.shape != whole.shape) found.push_back(id);
+      } else if (operands < most && whole.size() >= kLeastElements &&
+                 part.size() * kLeastRepeats <= whole.size()) {
+        found.push_back(id);
+        ++operands;
+      }
+    }
+    return found;
+  }
+
+  // Calls f with its steps and errors put down to the node.
+  template <class F>
+  void on_behalf_of(NodeId id, std::string_view covers, const F& f) {
+    builder_.set_origin({.covers = covers, .where = program_.wheres[id]});
+    try {
+      f();
+    } catch (const Error& error) {
+      core::rethrow_at(program_.wheres[id], error);
+    }
+  }
+
   Value temporary_like(const Value& value) {
     return builder_.temporary(value.dtype, value.shape, value.name);
   }
 
-  // The node's inputs are in inputs_.
-  void lower_alone(const Node& node) {
+  void lower_alone(NodeId id, std::string_view covers) {
+    const Node& node = graph_.nodes[id];
+    shapes_.infer(id, inputs_);
     outputs_.clear();
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const auto same = runtime::output_info(*node.op, i).same_as_input;
       outputs_.push_back(same ? inputs_[*same] : temporary_like(shapes_[node.outputs[i]]));
     }
-    node.op->lower(builder_, inputs_, outputs_);
+    on_behalf_of(id, covers, [&] { node.op->lower(builder_, inputs_, outputs_); });
 
     bool any_view = false;
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -112,29 +157,22 @@ class Lowering {
     return copy;
   }
 
-  // The first member's inputs are in inputs_.
-  void lower_fused(const Stage& stage) {
-    Value& result = shapes_[graph_.nodes[stage.members.back()].outputs[0]];
+  // The members have been inferred.
+  void lower_fused(const Stage& stage, std::string_view covers) {
+    const NodeId first = stage.members[0];
+    Value& result = result_of(stage.members.back());
     result = temporary_like(result);
-    if (stage.headed) {
-      const Node& head = graph_.nodes[stage.members[0]];
-      const Dims head_shape = shapes_[head.outputs[0]].shape;
-      if (head_shape == result.shape) {
-        shapes_.gather(std::span(stage.operands).subspan(1), operands_);
+    shapes_.gather(std::span(stage.operands).subspan(stage.headed ? 1 : 0), operands_);
+    on_behalf_of(first, covers, [&] {
+      if (stage.headed) {
+        const Node& head = graph_.nodes[first];
+        shapes_.gather(head.inputs, inputs_);
+        inputs_.resize(std::max(inputs_.size(), head.op->info().inputs.size()));
         head.op->lower_with_epilogue(builder_, inputs_, {&stage.expr, operands_}, result);
-        return;
+      } else {
+        runtime::add_expression(builder_, stage.expr, operands_, result);
       }
-      const std::string_view covers = stage.covers;
-      const std::size_t head_length = head.name.size() + head.also.size();
-      builder_.set_origin({covers.substr(0, head_length), program_.wheres[stage.members[0]]});
-      builder_.note(core::cat("not fused with the nodes after it: they broadcast its result ",
-                              head_shape, " to ", result.shape));
-      lower_alone(head);
-      builder_.set_origin({covers.substr(head_length + kCoversSeparator.size()),
-                           program_.wheres[stage.members[1]]});
-    }
-    shapes_.gather(stage.operands, operands_);
-    runtime::add_expression(builder_, stage.expr, operands_, result);
+    });
   }
 
   const Program& program_;

@@ -11,36 +11,6 @@ namespace {
 
 using core::quote;
 
-// A node's inputs, with an absent one for each further input that its expression reads.
-std::vector<TensorId> arguments(const Node& node) {
-  std::vector<TensorId> ids = node.inputs;
-  ids.resize(std::max(ids.size(), node.op->expression()->input_count()), kNone);
-  return ids;
-}
-
-// Gives a stage of several members its one expression.
-void splice(const Graph& graph, Stage& stage) {
-  expr::Expr& expr = stage.expr;
-  std::vector<TensorId> tensors = stage.operands;
-  std::vector<expr::Id> values;
-  values.reserve(tensors.size() + stage.members.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) values.push_back(expr.input(i));
-  if (stage.headed) values[0] = expr.apply(expr::Op::kNarrow, {values[0]});
-
-  for (const NodeId id : std::span(stage.members).subspan(stage.headed ? 1 : 0)) {
-    const Node& node = graph.nodes[id];
-    std::vector<expr::Id> args;
-    for (const TensorId input : arguments(node)) {
-      args.push_back(values[std::ranges::find(tensors, input) - tensors.begin()]);
-    }
-    const expr::Id result = expr.splice(*node.op->expression(), args);
-    // Storing the result rounds it.
-    if (id == stage.members.back() && result + 1 == std::ssize(expr.nodes())) return;
-    tensors.push_back(node.outputs[0]);
-    values.push_back(expr.apply(expr::Op::kNarrow, {result}));
-  }
-}
-
 class Fuser {
  public:
   explicit Fuser(Graph& graph)
@@ -168,16 +138,10 @@ class Fuser {
   }
 
   Stage finish(Group& group) const {
-    Stage stage{.members = std::move(group.members), .headed = group.head != kNone};
-    if (stage.headed) {
-      stage.members.push_back(group.head);
-      group.operands.insert(group.operands.begin(), graph_.nodes[group.head].outputs[0]);
-    }
-    if (stage.members.size() == 1) return stage;
-    std::ranges::reverse(stage.members);
-    stage.operands = std::move(group.operands);
-    splice(graph_, stage);
-    return stage;
+    if (group.head != kNone) group.members.push_back(group.head);
+    std::ranges::reverse(group.members);
+    if (group.members.size() == 1) return {.members = std::move(group.members)};
+    return fused_stage(graph_, std::move(group.members));
   }
 
   Graph& graph_;

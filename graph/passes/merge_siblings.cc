@@ -117,6 +117,23 @@ Node merge(Graph& graph, const Family& family, TensorId weight) {
   return split;
 }
 
+// Elementwise work on one part of a merged result cannot be the epilogue of the whole.
+void note_lost_epilogues(Graph& graph, const std::map<NodeId, Node>& splits) {
+  std::vector<bool> is_part(graph.tensors.size());
+  for (const auto& [id, split] : splits) {
+    for (const TensorId part : split.outputs) is_part[part] = true;
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.op == nullptr || node.op->expression() == nullptr) continue;
+    for (const TensorId input : node.inputs) {
+      if (input == kNone || !is_part[input]) continue;
+      is_part[input] = false;
+      graph.notes.push_back(core::cat("not fused: ", core::quote(node.name), " into the GEMM of ",
+                                      graph.quoted(input), ": that is merged with its siblings"));
+    }
+  }
+}
+
 }  // namespace
 
 void merge_siblings(Graph& graph) {
@@ -145,6 +162,7 @@ void merge_siblings(Graph& graph) {
     }
     splits.emplace(family[0], merge(graph, family, stack.id));
   }
+  note_lost_epilogues(graph, splits);
 
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   graph.nodes.reserve(nodes.size());

@@ -21,7 +21,7 @@ void write_texts(Program& program) {
   for (Stage& stage : program.stages) {
     for (const NodeId id : stage.members) {
       const Node& node = graph.nodes[id];
-      if (!stage.covers.empty()) stage.covers += kCoversSeparator;
+      if (!stage.covers.empty()) stage.covers += " + ";
       stage.covers += node.name + node.also;
     }
   }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "tests/graph/graphs.h"
 
@@ -130,7 +129,37 @@ TEST(Fusion, AGemmWhoseResultIsBroadcastRunsAlone) {
   EXPECT_EQ(run_both(param, {x, noise({1})}).steps(), 1U);
   const Outcome got = run_both(param, {x, floats({3}, {1, 2, 3})});
   EXPECT_TRUE(near(got.outputs[0], {22, 23, 24}));
-  EXPECT_TRUE(got.explains({"h: not fused", "[1, 1] to [1, 3]"}));
+  EXPECT_TRUE(got.explains({"h: not fused", "[1, 1] is broadcast to [1, 3]"}));
+}
+
+TEST(Fusion, ASmallValueIsNotRecomputedForEachElementOfALargeOne) {
+  const GraphParam param{.inputs = {"x", "row"},
+                         .outputs = {"y"},
+                         .nodes = {{kNeg, {"x"}, {"minus"}},
+                                   {kRelu, {"row"}, {"small"}},
+                                   {kMul, {"minus", "small"}, {"y"}}}};
+  const Tensor row = floats({2}, {-1, 3});
+  EXPECT_EQ(run_both(param, {floats({8, 2}, {2}), row}).steps(), 1U);
+  const Outcome got = run_both(param, {floats({4096, 2}, {2}), row});
+  EXPECT_TRUE(near(got.outputs[0], to_doubles(floats({4096, 2}, {0, -6}))));
+  EXPECT_EQ(got.steps(), 2U);
+  EXPECT_TRUE(got.explains({"small: not fused", "[2] is broadcast to [4096, 2]"}));
+}
+
+TEST(Fusion, SmallValuesRunAheadOnlyWhileTheRestFitsOneExpression) {
+  for (const Dims& x : {Dims{4096, 1}, Dims{1}}) {
+    GraphParam param{.inputs = {"x", "z", "small0"},
+                     .outputs = {"20"},
+                     .constants = {{"w", floats({1, 1}, {2})}},
+                     .nodes = {{kLinear, {"x", "w"}, {"h"}}, {kAdd, {"h", "z"}, {"0"}}}};
+    for (int i = 0; i < 20; ++i) {
+      const std::string small = "small" + std::to_string(i + 1);
+      param.nodes.push_back({kRelu, {"small" + std::to_string(i)}, {small}});
+      param.nodes.push_back({kAdd, {std::to_string(i), small}, {std::to_string(i + 1)}});
+    }
+    const Outcome got = run_both(param, {floats(x, {1}), floats({4096, 1}, {3}), floats({}, {5})});
+    EXPECT_TRUE(near(got.outputs[0], Doubles(4096, 105)));
+  }
 }
 
 }  // namespace

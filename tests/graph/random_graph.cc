@@ -57,6 +57,7 @@ class Generator {
     for (int i = 0; i < 2; ++i) {
       Dims shape;
       for (auto rank = dice_.pick({0, 1, 2, 2, 2, 3}); rank > 0; --rank) shape.push_back(size());
+      if (dice_.one_in(30)) shape = {67, 67};  // Large enough for threads and several tiles.
       live_.push_back(new_input(random(float_type(), shape)));
     }
     RandomGraph graph;

@@ -14,12 +14,13 @@ std::uint64_t graph_count() {
 }
 
 TEST(RandomGraphs, GiveTheSameBitsOptimisedPlainAndNodeByNode) {
+  const Context threaded({.threads = 3});
   std::string explained;
   std::map<std::string, int> seen;
-  for (const char* sign : {"folded into", "dropped as", "merged as duplicates",
-                           "merged with sibling", "\npacked:", "not packed", "a view,",
-                           "in place of", "between them", "they broadcast its result",
-                           "when its input is updated", "through a view", "before the update"}) {
+  for (const char* sign :
+       {"folded into", "dropped as", "merged as duplicates", "merged with sibling",
+        "\npacked:", "not packed", "a view,", "in place of", "between them", "is broadcast to",
+        "when its input is updated", "through a view", "before the update"}) {
     seen[sign] = 0;
   }
   for (std::uint64_t seed = 0; seed < graph_count(); ++seed) {
@@ -28,8 +29,9 @@ TEST(RandomGraphs, GiveTheSameBitsOptimisedPlainAndNodeByNode) {
     ASSERT_NO_THROW(graph = random_graph(seed));
     for (const bool optimize : {false, true}) {
       graph.param.optimize = optimize;
+      const Context& on = optimize ? threaded : context();
       Outcome got;
-      ASSERT_NO_THROW(got = run_guarded(GraphOperation(graph.param), graph.inputs));
+      ASSERT_NO_THROW(got = run_guarded(GraphOperation(graph.param), graph.inputs, on));
       explained = got.plan.explain();
       ASSERT_TRUE(same_bits(got.outputs, graph.outputs)) << explained;
       ASSERT_TRUE(same_bits(got.inputs, graph.inputs_after)) << explained;

@@ -43,6 +43,12 @@ TEST(Siblings, LinearsAndMatmulsOfOneInputBecomeOneGemm) {
                             "packed: 'wq', 'wk', 'wv'"}));
 }
 
+TEST(Siblings, MergeRatherThanTakeEpilogues) {
+  const Outcome got = run_both(siblings({{kRelu, {"k"}, {"gate"}}}), {noise({3, 8})});
+  EXPECT_EQ(got.gemms(), 1U);
+  EXPECT_TRUE(got.explains({"not fused: 'gate' into the GEMM of 'k': that is merged"}));
+}
+
 TEST(Siblings, AMissingBiasKeepsTheSignOfZero) {
   // The product underflows to −0 where the kernel has a fused multiply-add.
   GraphParam param = siblings();
@@ -139,6 +145,19 @@ TEST(Packing, ReleasesEachDenseWeightBeforeItPacksTheNext) {
   const auto graph = make_operation(std::move(param));
   EXPECT_TRUE(near(graph->run({floats({1}, {1})}, context())[0], {6}));
   EXPECT_EQ(second.owner().use_count(), 1);
+}
+
+TEST(Packing, AWeightWithoutAnOwnerIsCopiedWhetherDenseOrPacked) {
+  const Tensor x = noise({2, 3});
+  for (const bool packed : {false, true}) {
+    const Tensor dense = noise({17, 3});
+    const Doubles expected = linear_reference(x, dense);
+    const Tensor memory = packed ? pack_weight(dense) : dense;
+    const Tensor weight(DataType::kF32, {17, 3}, memory.data(), {.layout = memory.layout()});
+    const GraphOperation graph({{"x"}, {"y"}, {{"w", weight}}, {{kLinear, {"x", "w"}, {"y"}}}});
+    *memory.data<float>() += 100;
+    EXPECT_TRUE(near(graph.run({x}, context())[0], expected, kTolerance));
+  }
 }
 
 TEST(Packing, DoesNotHappenWithoutOptimisation) {
