@@ -10,7 +10,6 @@
 #include "ops/builtin.h"
 #include "ops/line_walk.h"
 #include "runtime/copy_steps.h"
-#include "runtime/expression_step.h"
 
 namespace atb {
 BOOST_DESCRIBE_STRUCT(LayerNormParam, (), (epsilon, axis, output_sum))
@@ -58,15 +57,6 @@ Value spread_over(Builder& builder, const Value& value, const Dims& row_shape) {
                              "the kernel reads one value for each element of a row");
 }
 
-/// Sets `sum` to x + residual, rounded once to its 16-bit type.
-void add_rounded_sum(Builder& builder, const Value& x, const Value& residual, const Value& sum) {
-  expr::Expr expr;
-  const expr::Id a = expr.cast(expr.input(0), DataType::kF32);
-  const expr::Id b = expr.cast(expr.input(1), DataType::kF32);
-  expr.cast(expr.apply(expr::Op::kAdd, {a, b}), sum.dtype);
-  runtime::add_expression(builder, expr, std::vector{x, residual}, sum);
-}
-
 /// What LayerNorm and RmsNorm have in common, which is all but the kernel and the bias.
 struct Norm {
   Value x;
@@ -86,8 +76,7 @@ struct Norm {
   }
 
   void lower(Builder& builder, std::string_view family, void (*kernel)(const kernels::NormRow&),
-             float epsilon, const Value& y, Value sum) {
-    if (x.dtype != DataType::kF32) take_sum_first(builder, std::exchange(sum, {}));
+             float epsilon, const Value& y, const Value& sum) const {
     const Rows xs = rows_of(builder, x, axis);
     const Rows residuals = rows_of(builder, residual, axis);
     const Value target = runtime::f32_target(builder, y);
@@ -102,7 +91,8 @@ struct Norm {
                   spread_over(builder, bias, row_shape())},
         .writes = {target},
         .in_place = residual.present() ? 0b11U : 0b01U};
-    if (keeps_sum) step.writes.push_back(sum);
+    const Value sum_target = keeps_sum ? runtime::f32_target(builder, sum) : sum;
+    if (keeps_sum) step.writes.push_back(sum_target);
     step.run = [=](const Call& call) {
       call.parallel().ranges(count, length, [&](std::int64_t begin, std::int64_t end) {
         const auto* first_x = call.read<float>(0);
@@ -122,18 +112,7 @@ struct Norm {
     };
     builder.add(std::move(step));
     runtime::store_f32_target(builder, target, y);
-  }
-
-  /// The kernel cannot round the sum to 16 bits, so a step before it does, and leaves it as x.
-  void take_sum_first(Builder& builder, Value sum) {
-    if (residual.present()) {
-      if (!sum.present()) sum = builder.temporary(x.dtype, x.shape, "sum");
-      add_rounded_sum(builder, x, residual, sum);
-      x = sum;
-      residual = {};
-    } else if (sum.present()) {
-      runtime::add_copy(builder, x, sum, "");
-    }
+    runtime::store_f32_target(builder, sum_target, sum);
   }
 };
 
