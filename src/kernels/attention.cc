@@ -219,6 +219,25 @@ std::size_t scratch_bytes(std::int64_t head_size, std::int64_t value_size) {
   return static_cast<std::size_t>((kKeyBlock + 1) * kWidth + panels) * sizeof(float);
 }
 
+bool has_nan(const AttentionTile& t, const Panel& panel) {
+  for (std::int64_t i = 0; i < t.value_size * kWidth; i += kLanes) {
+    if (!hn::AllFalse(kF, hn::IsNaN(hn::Load(kF, panel.out + i)))) return true;
+  }
+  return false;
+}
+
+AttentionTile one_query(AttentionTile t, std::int64_t query) {
+  t.queries = 1;
+  t.visible += query;
+  t.q.data += query * t.q.stride;
+  t.out.data += query * t.out.stride;
+  if (t.mask.data != nullptr) {
+    t.mask.data = static_cast<const std::byte*>(t.mask.data) +
+                  query * t.mask.query_stride * (t.mask.is_bool ? 1 : 4);
+  }
+  return t;
+}
+
 void attend(const AttentionTile& t, std::byte* scratch) {
   auto* const scores = reinterpret_cast<float*>(scratch);
   float* const correction = scores + kKeyBlock * kWidth;
@@ -245,7 +264,18 @@ void attend(const AttentionTile& t, std::byte* scratch) {
           t.value_size);
     });
   }
-  for_panels(finish);
+  // A causal query gives weight 0 to the later keys that its panel reads, but 0 times a NaN or an
+  // infinity is NaN. Alone, it reads none of them.
+  bool spoilt = false;
+  if (t.queries > 1 && t.visible < t.keys) {
+    for_panels([&](const AttentionTile&, const Panel& panel, std::int64_t, std::int64_t)
+                   HWY_ATTR { spoilt = spoilt || has_nan(t, panel); });
+  }
+  if (spoilt) {
+    for (std::int64_t query = 0; query < t.queries; ++query) attend(one_query(t, query), scratch);
+  } else {
+    for_panels(finish);
+  }
 }
 
 constexpr AttentionKernels kAttentionKernels{&scratch_bytes, &attend};
