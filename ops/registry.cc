@@ -5,6 +5,7 @@
 
 #include "atb/registry.h"
 #include "core/fail.h"
+#include "core/float_mode.h"
 
 namespace atb {
 namespace {
@@ -90,6 +91,7 @@ std::vector<std::string> ops::Registry::types() const {
 
 std::shared_ptr<Operation> make_operation(std::string_view type, const Params& params) {
   const ops::Registry::Entry& entry = registry().find(type);
+  const core::DefaultFloatMode mode;  // Params are narrowed to float.
   try {
     return std::make_shared<Operation>(entry.make(entry.info, with_defaults(entry.info, params)));
   } catch (const Error& error) {
