@@ -15,8 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
-// These cost half of `maximum` and `minimum` because they leave the choice between −0 and +0 to the
-// order of the fold, which is the same everywhere.
+// These cost less than `maximum` and `minimum` because they leave the choice between −0 and +0 to
+// the order of the fold, which is the same everywhere.
 struct Greatest {
   static constexpr float kIdentity = -math::kInfinity;
   static HWY_INLINE Floats merge(Floats a, Floats b) {
