@@ -19,7 +19,7 @@ namespace {
 constexpr std::int64_t kTileSize = 512;
 // A transposed input is read a cache line at a time only if the tile has this many rows.
 constexpr std::int64_t kTransposedRows = 16;
-// A register is a whole number of cache lines, whatever its type.
+// So that a row of a full tile is a whole number of vectors.
 constexpr std::int64_t kTileMultiple = 16;
 
 }  // namespace
@@ -191,14 +191,10 @@ class Program::Compiler {
   void release(Held value) { --shares_[value.slot]; }
 
   void choose_tiles() {
-    std::int64_t widest = 0;
+    if (end_ == kFirstRegister) return;
+    std::int64_t widest = 1;
     for (const Instruction& instruction : program_.instructions_) {
-      if (instruction.result == kOutput) continue;
-      widest = std::max<std::int64_t>({widest, instruction.result_bytes, sizeof(float)});
-    }
-    if (widest == 0) {  // One instruction, which can take everything at once.
-      program_.tile_size_ = program_.tile_width_ = std::numeric_limits<std::int64_t>::max();
-      return;
+      widest = std::max<std::int64_t>(widest, instruction.result_bytes);
     }
     const std::int64_t fits = kRegisterFileBytes / ((end_ - kFirstRegister) * widest);
     const std::int64_t size = std::min(kTileSize, fits / kTileMultiple * kTileMultiple);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <optional>
 
 #include "core/shapes.h"
 
@@ -18,11 +17,13 @@ constexpr std::int64_t kStreamingSize = std::int64_t{1} << 16;
 constexpr std::int64_t kLineBytes = 64;
 
 /// Most instructions touch only registers, so memory would stand idle while they run. This asks for
-/// a slice of a later tile before each of them.
+/// a slice of the next tile before each of them.
 class Prefetcher {
  public:
-  Prefetcher(std::int64_t tile_size, std::int64_t instructions)
-      : distance_(kTilesAhead * tile_size), slice_(core::ceil_div(tile_size, instructions)) {}
+  void start(std::int64_t tile_size, std::int64_t instructions) {
+    tile_size_ = tile_size;
+    slice_ = core::ceil_div(tile_size, instructions);
+  }
 
   /// An operand whose elements follow one another from `data`, across rows too.
   void follow(const std::byte* data, std::int64_t element_bytes) {
@@ -33,7 +34,7 @@ class Prefetcher {
   /// only prefetches, as having no effect, unless it is inlined first.
   [[gnu::always_inline]] void fetch(std::int64_t first, std::int64_t instruction,
                                     std::int64_t size) const {
-    const std::int64_t begin = first + distance_ + instruction * slice_;
+    const std::int64_t begin = first + tile_size_ + instruction * slice_;
     const std::int64_t end = std::min(begin + slice_, size);
     for (const auto& [data, bytes] : std::span(streams_).first(count_)) {
       for (std::int64_t i = begin * bytes; i < end * bytes; i += kLineBytes) {
@@ -43,14 +44,12 @@ class Prefetcher {
   }
 
  private:
-  static constexpr std::int64_t kTilesAhead = 2;
-
   struct Stream {
     const std::byte* data;
     std::int64_t element_bytes;
   };
-  std::int64_t distance_;
-  std::int64_t slice_;
+  std::int64_t tile_size_ = 0;
+  std::int64_t slice_ = 0;
   std::size_t count_ = 0;
   std::array<Stream, kMaxInputs + 1> streams_;
 };
@@ -108,16 +107,27 @@ inline void Program::run_instruction(const Instruction& instruction, Frame& fram
 
 void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int64_t cols) const {
   if (rows <= 0 || cols <= 0) return;
+  if (instructions_.size() > 1) return run_tiles(inputs, out, rows, cols);
+  // With no intermediate to keep in cache, one call does it all.
+  const Instruction& only = instructions_.front();
+  const auto [a, b, c] = only.args;
+  if (only.convert != nullptr) return only.convert(inputs[a], out, rows, cols);
+  const std::array args{inputs[a], inputs[b], inputs[c]};
+  only.compute(args.data(), out, rows, cols);
+}
+
+void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows,
+                        std::int64_t cols) const {
   Frame frame;
   const std::int64_t width = std::min(cols, rows == 1 ? tile_size_ : tile_width_);
   const std::int64_t height = rows * width <= tile_size_ ? rows : tile_size_ / width;
 
-  std::optional<Prefetcher> prefetcher;
-  if (rows * cols > kStreamingSize && instructions_.size() > 1 && (height == 1 || width == cols)) {
-    prefetcher.emplace(height * width, std::ssize(instructions_));
+  Prefetcher prefetcher;
+  if (rows * cols > kStreamingSize && (height == 1 || width == cols)) {
+    prefetcher.start(height * width, std::ssize(instructions_));
     const auto follow = [&](const std::byte* data, std::int64_t row_bytes, std::int64_t col_bytes) {
       if (col_bytes > 0 && col_bytes < kLineBytes && (rows == 1 || row_bytes == cols * col_bytes)) {
-        prefetcher->follow(data, col_bytes);
+        prefetcher.follow(data, col_bytes);
       }
     };
     for (std::size_t i = 0; i < kMaxInputs; ++i) {
@@ -126,8 +136,15 @@ void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int
     follow(out.data, out.row_bytes, out_bytes_);
   }
 
+  // A long row starts with a short tile, after which no vector straddles two cache lines of `out`.
+  std::int64_t head = 0;
+  if (rows == 1 && cols > kStreamingSize) {
+    head = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(out.data) % kLineBytes) /
+           out_bytes_;
+  }
+
   for (std::int64_t row = 0; row < rows; row += height) {
-    for (std::int64_t col = 0; col < cols; col += width) {
+    for (std::int64_t col = 0; col < cols; col += frame.cols) {
       for (std::uint32_t rest = inputs_read_; rest != 0; rest &= rest - 1) {
         const int i = std::countr_zero(rest);
         frame.data[i] = inputs[i].data + row * inputs[i].row_bytes + col * col_bytes_[i];
@@ -135,11 +152,11 @@ void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int
       }
       frame.out = {out.data + row * out.row_bytes + col * out_bytes_, out.row_bytes};
       frame.rows = std::min(height, rows - row);
-      frame.cols = std::min(width, cols - col);
-      frame.starts_row = col == 0;
+      frame.cols = std::min(width, (col < head ? head : cols) - col);
+      frame.starts_row = col <= head;
       std::int64_t done = 0;
       for (const Instruction& instruction : instructions_) {
-        if (prefetcher) prefetcher->fetch(row * cols + col, done++, rows * cols);
+        prefetcher.fetch(row * cols + col, done++, rows * cols);
         run_instruction(instruction, frame);
       }
     }

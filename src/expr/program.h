@@ -60,6 +60,8 @@ class Program {
   };
 
   struct Frame;
+  void run_tiles(const kernels::ConstTile* inputs, kernels::Tile out, std::int64_t rows,
+                 std::int64_t cols) const;
   void run_instruction(const Instruction& instruction, Frame& frame) const;
 
   std::vector<Instruction> instructions_;

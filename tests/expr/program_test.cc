@@ -179,10 +179,11 @@ TEST(Program, MayWriteOverAnInput) {
 
 TEST(Program, StreamsOperandsLargerThanTheCaches) {
   Expr expr;
-  expr.apply(Op::kNeg, {expr.apply(Op::kAdd, {expr.input(0), expr.input(1)})});
+  expr.apply(Op::kMul, {expr.apply(Op::kAdd, {expr.input(0), expr.input(1)}), expr.input(2)});
   for (const Dims& shape : {Dims{1, 70001}, Dims{701, 101}}) {
     const Tensor row = broadcast_to(random_tensor(kF32, {1, shape[1]}, 2), shape);
-    expect_as_interpreted(expr, {restrided(random_tensor(kF32, shape, 1)), row}, shape,
+    const Tensor scalar = broadcast_to(from_doubles(kF32, {1, 1}, {3}), shape);
+    expect_as_interpreted(expr, {restrided(random_tensor(kF32, shape, 1)), row, scalar}, shape,
                           Striding::kContiguous);
   }
 }
