@@ -19,7 +19,8 @@ constexpr std::int64_t kCount = 256;
 #else
 [[gnu::noinline]]
 #endif
-void add(const float* a, const float* b, float* sum, std::int64_t count) {
+void add(const float* a, const float* b, float* __restrict sum, std::int64_t count) {
+#pragma GCC unroll 4
   for (std::int64_t i = 0; i < count; ++i) sum[i] = a[i] + b[i];
 }
 
