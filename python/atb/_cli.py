@@ -100,15 +100,15 @@ def _bench(options: argparse.Namespace) -> None:
     encoder = _load(options)
     info = encoder.info
     loaded = time.perf_counter() - started
+    defaults = ((count, min(n, info.max_tokens)) for count, n in map(_shape, _DEFAULT_BENCH_SHAPES))
+    shapes = options.shape or list(dict.fromkeys(defaults))
+    for _, length in shapes:
+        encoder.plan([length])  # Refuses a bad shape before any is timed.
     _note(
         f"{info.family} with {info.layers} layers of {info.hidden_size}, loaded in {loaded:.2f} s"
     )
     _note(f"instruction set {options.context.isa}, threads {options.context.threads}")
 
-    defaults = ((count, min(n, info.max_tokens)) for count, n in map(_shape, _DEFAULT_BENCH_SHAPES))
-    shapes = options.shape or list(dict.fromkeys(defaults))
-    for _, length in shapes:
-        encoder.plan([length])  # Refuses a bad shape before any is timed.
     compute = encoder.score if info.labels else encoder.embed
     print(f"{'shape':>10} {'median ms':>11} {'fastest ms':>11} {'tokens/s':>10} {'runs':>6}")
     for count, length in shapes:

@@ -1,0 +1,70 @@
+"""Tiny random checkpoints, saved by transformers itself."""
+
+import string
+
+import pytest
+
+WORDS = "the a cat dog sleeps runs fast slow query is and of hello world".split()  # noqa: SIM905
+
+
+def save_tokenizer(family, folder):
+    import transformers
+
+    if family in ("bert", "distilbert"):
+        letters = string.ascii_letters + string.digits
+        pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *letters, *".,:?"]
+        pieces = dict.fromkeys(pieces + [f"##{letter}" for letter in letters])
+        kind = transformers.BertTokenizer if family == "bert" else transformers.DistilBertTokenizer
+        tokenizer = kind(vocab={piece: i for i, piece in enumerate(pieces)}, do_lower_case=False)
+    elif family == "roberta":
+        from tokenizers.pre_tokenizers import ByteLevel
+
+        pieces = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet())]
+        merges = [("t", "h"), ("th", "e"), ("Ġ", "a"), ("a", "t")]
+        pieces += ["".join(pair) for pair in merges]
+        vocab = {piece: i for i, piece in enumerate(pieces)}
+        tokenizer = transformers.RobertaTokenizer(vocab=vocab, merges=merges)
+    else:
+        pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *string.ascii_letters]
+        pieces += [f"▁{word}" for word in WORDS] + ["<mask>"]
+        tokenizer = transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    tokenizer.model_max_length = 32
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def save_model(folder, family="bert", *, labels=0, dtype="float32", shard="1GB", **settings):
+    import torch
+    import transformers
+
+    tokenizer = save_tokenizer(family, folder)
+    if family == "distilbert":
+        settings |= {"dim": 36, "hidden_dim": 50, "n_heads": 3, "n_layers": 2}
+    else:
+        settings |= {"hidden_size": 36, "intermediate_size": 50}
+        settings |= {"num_attention_heads": 3, "num_hidden_layers": 2}
+    if labels:
+        settings["num_labels"] = labels
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=len(tokenizer), max_position_embeddings=40, **settings
+    )
+    kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
+    torch.manual_seed(0)
+    model = kind.from_config(config)
+    # The initial biases are zeros and the norms' weights ones, which would hide a mix-up.
+    for name, parameter in model.named_parameters():
+        is_scale = name.lower().endswith("norm.weight")
+        torch.nn.init.normal_(parameter, mean=float(is_scale), std=0.2)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
+    return folder
+
+
+@pytest.fixture
+def make_model(tmp_path):
+    return lambda *arguments, **options: save_model(tmp_path / "model", *arguments, **options)
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """Shared, so not to be changed."""
+    return save_model(tmp_path_factory.mktemp("tiny_bert"))
