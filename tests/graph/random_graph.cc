@@ -299,7 +299,7 @@ class Generator {
     if (depth_ == 2) return;
     Generator inner(dice_, depth_ + 1);
     Node node;
-    for (Entry input : {x, any()}) {
+    for (const Entry& input : {x, any()}) {
       const bool repeated = std::ranges::count(node.inputs, input.name) > 0;
       node.inputs.push_back(input.name);
       inner.param_.inputs.push_back(inner.new_name());
