@@ -1,5 +1,7 @@
 #include "kernels/copy.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -18,6 +20,10 @@ namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr std::int64_t kLineBytes = 64;
+/// The side of the squares that a transpose works through.
+constexpr std::int64_t kTile = 64;
+/// A result this large would not stay in a core's share of the caches anyway.
+constexpr std::int64_t kPastCacheBytes = std::int64_t{4} << 20;
 
 template <std::int64_t kBytes>
 HWY_INLINE CopyBlock part_of(CopyBlock b, std::int64_t row, std::int64_t col, std::int64_t rows,
@@ -151,16 +157,57 @@ void transpose_tile(const CopyBlock& b) {
   copy_elements<kBytes>(b);
 }
 
+template <std::int64_t kBytes>
+void transpose_tiles(const CopyBlock& b) {
+  for (std::int64_t row = 0; row < b.rows; row += kTile) {
+    for (std::int64_t col = 0; col < b.cols; col += kTile) {
+      transpose_tile<kBytes>(part_of<kBytes>(b, row, col, kTile, kTile));
+    }
+  }
+}
+
+/// An ordinary store first reads its cache line, and no prefetcher follows a transpose's stores.
+/// This gathers each tile on the stack and writes it as whole lines, which need no read.
+HWY_NOINLINE void transpose_past_cache(const CopyBlock& b) {
+  constexpr std::int64_t kBytes = sizeof(float);
+  constexpr std::int64_t kLine = kLineBytes / kBytes;
+  const auto floats_to_next_line = [](const std::byte* at) {
+    return static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(at) % kLineBytes) / kBytes;
+  };
+  // If rows start at different places in their lines, each takes its own window of a wider tile.
+  const std::int64_t slack = b.to_row_stride % kLine == 0 ? 0 : kLine;
+  const std::int64_t first = floats_to_next_line(b.to);
+  HWY_ALIGN std::array<float, kTile*(kTile + kLine)> staged;
+
+  std::int64_t col = first;
+  for (; col + kTile + slack <= b.cols; col += kTile) {
+    for (std::int64_t row = 0; row < b.rows; row += kTile) {
+      CopyBlock tile = part_of<kBytes>(b, row, col, kTile, kTile + slack);
+      std::byte* corner = std::exchange(tile.to, reinterpret_cast<std::byte*>(staged.data()));
+      tile.to_row_stride = kTile + kLine;
+      transpose_tile<kBytes>(tile);
+      for (std::int64_t i = 0; i < tile.rows; ++i) {
+        std::byte* start = corner + i * b.to_row_stride * kBytes;
+        const std::int64_t skip = floats_to_next_line(start);
+        const float* from = staged.data() + i * tile.to_row_stride + skip;
+        float* to = reinterpret_cast<float*>(start) + skip;
+#pragma GCC unroll 8
+        for (std::int64_t j = 0; j < kTile; j += kLanes)
+          hn::Stream(hn::LoadU(kF, from + j), kF, to + j);
+      }
+    }
+  }
+  hwy::FlushStream();
+  transpose_tiles<kBytes>(part_of<kBytes>(b, 0, 0, b.rows, first + slack));
+  if (col < b.cols) transpose_tiles<kBytes>(part_of<kBytes>(b, 0, col, b.rows, b.cols));
+}
+
 /// For a source that is denser along its columns than along its rows.
 template <std::int64_t kBytes>
 void transpose(const CopyBlock& b) {
-  constexpr std::int64_t kRows = 64;
-  constexpr std::int64_t kCols = 64;
-  for (std::int64_t row = 0; row < b.rows; row += kRows) {
-    for (std::int64_t col = 0; col < b.cols; col += kCols) {
-      transpose_tile<kBytes>(part_of<kBytes>(b, row, col, kRows, kCols));
-    }
-  }
+  const bool large = b.rows * b.cols * kBytes >= kPastCacheBytes && b.cols >= 2 * kTile;
+  if (kBytes == 4 && kLanes > 1 && large && b.to_col_stride == 1) return transpose_past_cache(b);
+  transpose_tiles<kBytes>(b);
 }
 
 template <std::int64_t kBytes>

@@ -69,6 +69,7 @@ class RandomExpression {
 
   Id record(Id id) {
     std::vector<DataType> input_types;
+    input_types.reserve(inputs.size());
     for (const Tensor& input : inputs) input_types.push_back(input.dtype());
     types_.push_back(expr::result_type(expr, input_types));
     return id;

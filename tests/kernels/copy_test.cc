@@ -2,6 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <cstring>
+#include <numeric>
+#include <vector>
+
 #include "tests/kernels/isas.h"
 #include "tests/support/checks.h"
 #include "tests/support/layouts.h"
@@ -50,6 +54,29 @@ TEST(Copy, TransposesAtEverySizeAroundItsBlocks) {
     for (const std::int64_t cols : {2, 4, 7, 8, 9, 16, 17, 64, 67, 131}) {
       const Tensor values = random_bits(DataType::kU32, {rows, cols}, 2);
       expect_copies(restrided(values, Striding::kColumnMajor), Striding::kPaddedRows);
+    }
+  }
+}
+
+TEST(Copy, TransposesBlocksLargerThanTheCachesAtAnyAlignment) {
+  // Rows that all start at one place in their cache lines, and rows that do not.
+  for (const Dims& shape : {Dims{1027, 1024}, Dims{1003, 1061}}) {
+    const std::int64_t rows = shape[0];
+    const std::int64_t cols = shape[1];
+    std::vector<std::uint32_t> from(rows * cols);
+    std::iota(from.begin(), from.end(), 1U);
+    for (const std::int64_t offset : {0, 5}) {
+      std::vector<std::uint32_t> expected(offset + rows * cols);
+      for (std::int64_t i = 0; i < rows * cols; ++i)
+        expected[offset + i] = from[i % cols * rows + i / cols];
+      for (const core::Isa isa : host_isas()) {
+        const Tensor to = Tensor::zeros(DataType::kU32, {offset + rows * cols});
+        kernels::copy_kernel(
+            isa, 4)({reinterpret_cast<const std::byte*>(from.data()), 1, rows,
+                     static_cast<std::byte*>(to.data()) + 4 * offset, cols, 1, rows, cols});
+        EXPECT_EQ(std::memcmp(to.data(), expected.data(), 4 * expected.size()), 0)
+            << to_string(shape) << " at " << offset;
+      }
     }
   }
 }
