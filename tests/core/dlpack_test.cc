@@ -16,19 +16,13 @@ using enum DataType;
 
 /// What another framework would hand over: f32 [2, 3], one element into its storage.
 struct Foreign {
-  Foreign() {
-    managed.dl_tensor = {storage.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1},
-                         shape.data(),   nullptr,     4};
-    managed.manager_ctx = this;
-    managed.deleter = [](DLManagedTensor* self) {
-      ++static_cast<Foreign*>(self->manager_ctx)->deletions;
-    };
-  }
-
   std::array<float, 7> storage = {0, 1, 2, 3, 4, 5, 6};
   std::array<std::int64_t, 9> shape = {2, 3, 1, 1, 1, 1, 1, 1, 1};
-  DLManagedTensor managed{};
   int deletions = 0;
+  DLManagedTensor managed = {
+      {storage.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, 4},
+      this,
+      [](DLManagedTensor* self) { ++static_cast<Foreign*>(self->manager_ctx)->deletions; }};
 };
 
 TEST(FromDlpack, SharesTheMemoryAndRunsTheDeleterOnceAtTheEnd) {

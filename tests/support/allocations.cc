@@ -23,7 +23,7 @@ void record(std::size_t bytes) {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the run time's names.
+// NOLINTBEGIN(readability-identifier-naming): the run time's names.
 extern "C" {
 #ifdef ATB_SANITIZER_OWNS_HEAP
 
@@ -33,39 +33,39 @@ void __sanitizer_malloc_hook(const volatile void* /*block*/, std::size_t bytes) 
 #else
 
 // glibc lets a program replace its allocator, and operator new calls these too.
-void* __libc_malloc(std::size_t bytes);
-void* __libc_calloc(std::size_t count, std::size_t bytes);
-void* __libc_realloc(void* block, std::size_t bytes);
-void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+void* __libc_malloc(std::size_t size);
+void* __libc_calloc(std::size_t nmemb, std::size_t size);
+void* __libc_realloc(void* ptr, std::size_t size);
+void* __libc_memalign(std::size_t alignment, std::size_t size);
 
-void* malloc(std::size_t bytes) noexcept {
-  record(bytes);
-  return __libc_malloc(bytes);
+void* malloc(std::size_t size) noexcept {
+  record(size);
+  return __libc_malloc(size);
 }
 
-void* calloc(std::size_t count, std::size_t bytes) noexcept {
-  record(count * bytes);
-  return __libc_calloc(count, bytes);
+void* calloc(std::size_t nmemb, std::size_t size) noexcept {
+  record(nmemb * size);
+  return __libc_calloc(nmemb, size);
 }
 
-void* realloc(void* block, std::size_t bytes) noexcept {
-  record(bytes);
-  return __libc_realloc(block, bytes);
+void* realloc(void* ptr, std::size_t size) noexcept {
+  record(size);
+  return __libc_realloc(ptr, size);
 }
 
-void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
-  record(bytes);
-  return __libc_memalign(alignment, bytes);
+void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
+  record(size);
+  return __libc_memalign(alignment, size);
 }
 
-int posix_memalign(void** block, std::size_t alignment, std::size_t bytes) noexcept {
-  *block = aligned_alloc(alignment, bytes);
-  return *block != nullptr ? 0 : ENOMEM;
+int posix_memalign(void** memptr, std::size_t alignment, std::size_t size) noexcept {
+  *memptr = aligned_alloc(alignment, size);
+  return *memptr != nullptr ? 0 : ENOMEM;
 }
 
 #endif
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming)
 
 namespace atb::test {
 
