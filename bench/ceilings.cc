@@ -79,8 +79,7 @@ namespace atb::kernels {
 namespace {
 
 /// The best rate of many tries, in each of which every thread does work(thread) at once.
-double best_rate(int threads, const std::function<double(int)>& work) {
-  constexpr int kTries = 20;
+double best_rate(int threads, int tries, const std::function<double(int)>& work) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> done(threads);
   double best = 0;
@@ -96,7 +95,7 @@ double best_rate(int threads, const std::function<double(int)>& work) {
   team.reserve(threads);
   for (int thread = 0; thread < threads; ++thread) {
     team.emplace_back([&, thread] {
-      for (int i = 0; i < kTries; ++i) {
+      for (int i = 0; i < tries; ++i) {
         done[thread] = work(thread);
         barrier.arrive_and_wait();
       }
@@ -116,11 +115,9 @@ void print_ceilings(int threads) {
   std::ranges::fill(memory.values<float>(), 1.0F);
   const std::int64_t share = memory.size() / threads / 16 * 16;
 
-  std::cout << best_rate(threads, [&](int) {
-    return multiply_add(10'000'000);
-  }) << ' ' << best_rate(threads, [&](int i) {
-    return read_streams(memory.data<float>() + i * share, share);
-  }) << '\n';
+  const auto compute = [&](int) { return multiply_add(2'000'000); };
+  const auto read = [&](int i) { return read_streams(memory.data<float>() + i * share, share); };
+  std::cout << best_rate(threads, 100, compute) << ' ' << best_rate(threads, 10, read) << '\n';
 }
 
 }  // namespace
