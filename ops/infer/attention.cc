@@ -101,24 +101,28 @@ struct AttentionStep {
                  cached.longest(), " keys");
     }
     // A task is the tiles of one head that start within one run of rows, so tasks can be counted
-    // without a list of the sequences' tiles. A head's tasks are neighbours, as they share K and V.
+    // without a list of the sequences' tiles. They go head by head through a band of runs about as
+    // long as a sequence: one head's share K and V, and the next head's lie beside them in memory.
     constexpr std::int64_t kRun = kernels::kAttentionQueries;
     constexpr double kMinParallelWork = 50e3;
-    const std::int64_t runs = core::ceil_div(tokens, kRun);
+    const std::int64_t band = core::ceil_div(queries.longest(), kRun);
+    const std::int64_t band_tasks = band * sizes.heads;
     const double work = static_cast<double>(tokens * sizes.heads * sizes.value_size) *
                         static_cast<double>(cached.longest());
     const core::Parallel parallel =
         work < kMinParallelWork ? call.parallel().serial() : call.parallel();
-    parallel.tasks(sizes.heads * runs, [&](std::int64_t task, std::byte* scratch) {
-      const std::int64_t first = task % runs * kRun;
-      for (std::int64_t s = queries.holding(first);
-           s < sizes.sequences && queries.begin(s) < first + kRun; ++s) {
-        const std::int64_t query =
-            core::round_up(std::max<std::int64_t>(first - queries.begin(s), 0), kRun);
-        if (query >= queries.length(s)) continue;
-        kernels->attend(tile(call, queries, cached, s, task / runs, query), scratch);
-      }
-    });
+    parallel.tasks(core::ceil_div(tokens, band * kRun) * band_tasks,
+                   [&](std::int64_t task, std::byte* scratch) {
+                     const std::int64_t head = task % band_tasks / band;
+                     const std::int64_t first = (task / band_tasks * band + task % band) * kRun;
+                     for (std::int64_t s = queries.holding(first);
+                          s < sizes.sequences && queries.begin(s) < first + kRun; ++s) {
+                       const std::int64_t query = core::round_up(
+                           std::max<std::int64_t>(first - queries.begin(s), 0), kRun);
+                       if (query >= queries.length(s)) continue;
+                       kernels->attend(tile(call, queries, cached, s, head, query), scratch);
+                     }
+                   });
   }
 
   kernels::AttentionTile tile(const Call& call, const Sequences& queries, const Sequences& cached,

@@ -6,6 +6,8 @@
 
 #include "core/shapes.h"
 
+#include "kernels/prefetch.h"
+
 namespace atb::expr {
 namespace {
 
@@ -14,7 +16,7 @@ using kernels::Tile;
 
 /// With more elements than this, the operands are unlikely to be in a core's own caches.
 constexpr std::int64_t kStreamingSize = std::int64_t{1} << 16;
-constexpr std::int64_t kLineBytes = 64;
+using kernels::kLineBytes;
 
 /// Most instructions touch only registers, so memory would stand idle while they run. This asks for
 /// a slice of the next tile before each of them.

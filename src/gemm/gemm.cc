@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <cstring>
 
 #include "core/fail.h"
 #include "core/shapes.h"
+#include "kernels/prefetch.h"
 
 namespace atb::gemm {
 namespace {
@@ -16,6 +16,19 @@ using core::kPanelWidth;
 using core::round_up;
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
+
+// Block sizes, measured on a core with 32 KiB of L1 and 512 KiB of L2. A block of B, the next one
+// and the rows of A stay in L2, and the block's sums fit in stack scratch. K is cut only where a
+// panel would outgrow L2: storing and reloading the sums costs more than L1 hits save.
+constexpr std::int64_t kRows = 144;
+constexpr std::int64_t kFewRows = 32;
+constexpr std::int64_t kCols = 32;
+constexpr std::int64_t kWideCols = 64;
+constexpr std::int64_t kDepth = 4096;
+constexpr std::int64_t kSmallBlockFloats = std::int64_t{16} * 1024;
+// Staging is repeated for each band of rows, so its bands are taller.
+constexpr std::int64_t kStagedRows = 480;
+constexpr std::int64_t kStagedDepth = 384;
 
 /// Below this many multiply-adds, a second thread costs more than it saves.
 constexpr double kMinParallelWork = 200e3;
@@ -53,15 +66,27 @@ void Gemm::choose_blocks(int threads) {
   const std::int64_t m = std::max<std::int64_t>(problem_.m, 1);
   const std::int64_t n = std::max<std::int64_t>(problem_.n, 1);
   const std::int64_t k = std::max<std::int64_t>(problem_.k, 1);
-  block_rows_ = stages_b() ? 480 : 144;
-  block_cols_ = stages_b() || m <= 3 ? 64 : std::max<std::int64_t>(32, kernels_->tile_cols);
-  block_depth_ = ceil_div(k, ceil_div(k, stages_b() ? 384 : 4096));
+  if (stages_b()) {
+    block_rows_ = kStagedRows;
+    block_cols_ = kWideCols;
+    block_depth_ = kStagedDepth;
+  } else {
+    block_rows_ = kRows;
+    block_depth_ = kDepth;
+    block_cols_ = std::max(kCols, kernels_->tile_cols);
+    // Few rows wait on memory, and a small block keeps the prefetches just ahead of the reads.
+    if (m <= kFewRows && k * kCols > kSmallBlockFloats) block_cols_ = kernels_->tile_cols;
+    // One short strip needs several panels at once to keep the FMA units busy.
+    if (m <= kernels_->max_rows / 2) block_cols_ = kWideCols;
+  }
+  block_depth_ = ceil_div(k, ceil_div(k, block_depth_));
   col_blocks_ = ceil_div(n, block_cols_);
   const std::int64_t others =
       col_blocks_ * std::max<std::int64_t>(core::element_count(problem_.batch), 1);
   row_blocks_ =
       std::max(ceil_div(m, block_rows_), std::min(ceil_div(threads, others), ceil_div(m, 12)));
-  block_rows_ = ceil_div(m, row_blocks_);
+  block_rows_ = std::min(m, round_up(ceil_div(m, row_blocks_), kernels_->max_rows));
+  row_blocks_ = ceil_div(m, block_rows_);
 }
 
 std::string Gemm::kernel_name() const {
@@ -87,6 +112,10 @@ Gemm::Block Gemm::block_at(std::int64_t task) const {
   const std::int64_t row = band % row_blocks_ * block_rows_;
   return {band / row_blocks_, row, std::min(block_rows_, problem_.m - row), col,
           std::min(block_cols_, problem_.n - col)};
+}
+
+std::int64_t Gemm::d_offset(const Block& block) const {
+  return (block.matrix * problem_.m + block.row) * problem_.n + block.col;
 }
 
 /// Brings `depth` rows of the block's part of B, from row `first` on, into f32 panels.
@@ -135,14 +164,17 @@ void Gemm::multiply(const Arguments& arguments, const Block& block, float* sums,
   const std::int64_t tall_strips = block.rows % strips;
   const std::int64_t passes = std::max<std::int64_t>(ceil_div(p.k, block_depth_), 1);
 
-  // Weights mostly come from DRAM, so each strip fetches its share of the next block's.
+  // Weights mostly come from DRAM, so each strip fetches its share of the next block's. After the
+  // last block comes the next GEMM's first, since a graph packs its weights in the order it runs.
   if (p.b_layout == Layout::kPacked && p.k > 0) {
-    const std::int64_t next = block.col + block_cols_ < p.n ? block.col + block_cols_ : 0;
+    const std::int64_t end = block.col + round_up(block.cols, kPanelWidth);
+    const bool starts_over = end >= p.n && block.row + block.rows < p.m;
     const std::int64_t column_bytes = p.k * core::element_bytes(p.b.dtype);
-    strip.ahead = b + next * column_bytes;
-    strip.ahead_bytes =
-        std::min(block_cols_, round_up(p.n - next, kPanelWidth)) * column_bytes / (strips * passes);
+    strip.ahead = reinterpret_cast<std::uintptr_t>(b + (starts_over ? 0 : end) * column_bytes);
+    strip.ahead_bytes = block_cols_ * column_bytes / (strips * passes);
   }
+  const std::int64_t d_element = core::element_bytes(p.d_type);
+  const std::byte* const d = arguments.d + d_offset(block) * d_element;
 
   for (std::int64_t pass = 0; pass < passes; ++pass) {
     const std::int64_t first = pass * block_depth_;
@@ -161,8 +193,10 @@ void Gemm::multiply(const Arguments& arguments, const Block& block, float* sums,
       if (p.k > 0) strip.a = a + row * p.a.row_stride + first;
       strip.c = sums + row * stride;
       if (pass > 0) strip.start = strip.c;
+      kernels::prefetch_rows(d + row * p.n * d_element, p.n * d_element, strip.rows,
+                             block.cols * d_element);
       kernels_->strip(strip);
-      strip.ahead += strip.ahead_bytes;
+      strip.ahead += static_cast<std::uintptr_t>(strip.ahead_bytes);
     }
   }
 }
@@ -179,9 +213,8 @@ void Gemm::finish(const Arguments& arguments, const Block& block, const float* s
     inputs[i + 1] = {arguments.operands[i] + offset * element, operand.row_stride * element};
   }
   const std::int64_t element = core::element_bytes(p.d_type);
-  const std::int64_t offset = (block.matrix * p.m + block.row) * p.n + block.col;
-  epilogue_->run(inputs.data(), {arguments.d + offset * element, p.n * element}, block.rows,
-                 block.cols);
+  epilogue_->run(inputs.data(), {arguments.d + d_offset(block) * element, p.n * element},
+                 block.rows, block.cols);
 }
 
 void Gemm::run(const Arguments& arguments, const core::Parallel& parallel) const {
@@ -192,14 +225,13 @@ void Gemm::run(const Arguments& arguments, const core::Parallel& parallel) const
   const core::Parallel threads = work < kMinParallelWork ? parallel.serial() : parallel;
   threads.tasks(matrices * row_blocks_ * col_blocks_, [&](std::int64_t task, std::byte* bytes) {
     const Block block = block_at(task);
-    if (block.rows <= 0) return;
     auto* const scratch = reinterpret_cast<float*>(bytes);
     if (epilogue_) {
       multiply(arguments, block, scratch, block_cols_, scratch + block_rows_ * block_cols_);
       finish(arguments, block, scratch);
     } else {
-      const std::int64_t offset = (block.matrix * p.m + block.row) * p.n + block.col;
-      multiply(arguments, block, reinterpret_cast<float*>(arguments.d) + offset, p.n, scratch);
+      multiply(arguments, block, reinterpret_cast<float*>(arguments.d) + d_offset(block), p.n,
+               scratch);
     }
   });
 }

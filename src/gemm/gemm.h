@@ -68,6 +68,7 @@ class Gemm {
 
   void choose_blocks(int threads);
   Block block_at(std::int64_t task) const;
+  std::int64_t d_offset(const Block& block) const;
   void stage(const std::byte* b, const Block& block, std::int64_t first, std::int64_t depth,
              float* panels) const;
   void multiply(const Arguments& arguments, const Block& block, float* sums, std::int64_t stride,

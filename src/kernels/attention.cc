@@ -8,6 +8,7 @@
 
 #include "core/shapes.h"
 #include "kernels/copy.h"
+#include "kernels/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention.cc"
@@ -187,11 +188,21 @@ void transpose(const float* from, std::int64_t from_stride, float* to, std::int6
          to_stride, 1, from_cols, from_rows});
 }
 
+/// Asks for what follows `count` rows of `size` floats in memory. That is usually the next head's
+/// share, which is too scattered for the hardware to see coming.
+template <class T>
+HWY_INLINE void prefetch_next_head(Rows<T> rows, std::int64_t first, std::int64_t count,
+                                   std::int64_t size) {
+  constexpr std::int64_t kBytes = sizeof(float);
+  prefetch_rows(rows.data + first * rows.stride + size, rows.stride * kBytes, count, size * kBytes);
+}
+
 void start(const AttentionTile& t, const Panel& panel, std::int64_t query, std::int64_t queries) {
   // Not −∞, so that a query that has seen only masked keys subtracts a finite number from −∞.
   std::fill_n(panel.max, kWidth, std::numeric_limits<float>::lowest());
   std::fill_n(panel.sum, kWidth, 0.0F);
   std::fill_n(panel.out, t.value_size * kWidth, 0.0F);
+  prefetch_next_head(t.q, query, queries, t.head_size);
   if (queries < kWidth) std::fill_n(panel.q, t.head_size * kWidth, 0.0F);
   transpose(t.q.data + query * t.q.stride, t.q.stride, panel.q, kWidth, queries, t.head_size);
   for (std::int64_t i = 0; i < t.head_size * kWidth; i += kLanes) {
@@ -200,6 +211,7 @@ void start(const AttentionTile& t, const Panel& panel, std::int64_t query, std::
 }
 
 void finish(const AttentionTile& t, const Panel& panel, std::int64_t query, std::int64_t queries) {
+  prefetch_next_head(t.out, query, queries, t.value_size);
   for (std::int64_t lane = 0; lane < kWidth; lane += kLanes) {
     const Floats sum = hn::Load(kF, panel.sum + lane);
     const auto saw_nothing = hn::Eq(sum, hn::Zero(kF));
@@ -257,8 +269,10 @@ void attend(const AttentionTile& t, std::byte* scratch) {
       if (keys <= 0) return;
       for_strips(ScoreRows{{t.k.data + key * t.k.stride, t.k.stride}, panel.q, t.head_size, scores},
                  keys);
+      if (query == 0) prefetch_next_head(t.k, key, keys, t.head_size);
       apply_masks(t, query, queries, key, keys, scores);
       update_softmax(panel, scores, keys, correction);
+      if (query == 0) prefetch_next_head(t.v, key, keys, t.value_size);
       for_strips(
           ValueRows{{t.v.data + key * t.v.stride, t.v.stride}, scores, keys, correction, panel.out},
           t.value_size);

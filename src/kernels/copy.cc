@@ -9,6 +9,8 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/prefetch.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/copy.cc"
 #include <hwy/foreach_target.h>
@@ -19,7 +21,6 @@ HWY_BEFORE_NAMESPACE();
 namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr std::int64_t kLineBytes = 64;
 /// The side of the squares that a transpose works through.
 constexpr std::int64_t kTile = 64;
 /// A result this large would not stay in a core's share of the caches anyway.

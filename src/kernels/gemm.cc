@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/shapes.h"
+#include "kernels/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm.cc"
@@ -27,14 +28,13 @@ constexpr int panels_for(int rows) {
   return fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
 }
 
-/// Walks through GemmStrip::ahead. It is an integer because it may end past the memory.
+/// Walks through GemmStrip::ahead.
 struct Prefetcher {
   std::uintptr_t at;
   std::uintptr_t step;
 
   HWY_INLINE void next() {
-    __builtin_prefetch(reinterpret_cast<const void*>(at), 0,
-                       2);  // NOLINT(performance-no-int-to-ptr)
+    prefetch(at);
     at += step;
   }
 };
@@ -44,6 +44,7 @@ HWY_INLINE Floats load_up_to(const float* from, std::int64_t count) {
 }
 
 /// The columns from `col` on. Unless kFull, there are fewer than a panel of them.
+/// Returns how far the prefetcher got. Inlined, it would share registers with its caller's loop.
 template <int kRows, int kPanels, bool kFull>
 HWY_NOINLINE std::uintptr_t tile(const GemmStrip& s, std::int64_t col, Prefetcher prefetcher) {
   constexpr int kVectors = kPanels * kPanelVectors;
@@ -58,7 +59,6 @@ HWY_NOINLINE std::uintptr_t tile(const GemmStrip& s, std::int64_t col, Prefetche
                        ? hn::Zero(kF)
                        : load_up_to(s.start + r * s.start_stride + col + v * kLanes, left(v));
     }
-    __builtin_prefetch(s.c + r * s.c_stride + col, 1);
   }
 
   RowCursor a(s.a, s.a_stride);
@@ -109,15 +109,16 @@ void strip_of(const GemmStrip& s) {
   constexpr int kPanels = panels_for(kRows);
   constexpr std::int64_t kCols = kPanels * kPanelWidth;
   const std::int64_t turns = core::ceil_div(s.cols, kCols) * (s.depth / 2) + 1;
-  Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(s.ahead),
-                        static_cast<std::uintptr_t>(
-                            std::min<std::int64_t>(core::ceil_div(s.ahead_bytes, turns), 64))};
+  Prefetcher prefetcher{s.ahead, static_cast<std::uintptr_t>(std::min<std::int64_t>(
+                                     core::ceil_div(s.ahead_bytes, turns), kLineBytes))};
   std::int64_t col = 0;
-  for (; col + kCols <= s.cols; col += kCols)
+  for (; col + kCols <= s.cols; col += kCols) {
     prefetcher.at = tile<kRows, kPanels, true>(s, col, prefetcher);
+  }
   if constexpr (kPanels > 1) {
-    for (; col + kPanelWidth <= s.cols; col += kPanelWidth)
+    for (; col + kPanelWidth <= s.cols; col += kPanelWidth) {
       prefetcher.at = tile<kRows, 1, true>(s, col, prefetcher);
+    }
   }
   if (col < s.cols) tile<kRows, 1, false>(s, col, prefetcher);
 }

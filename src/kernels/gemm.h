@@ -1,7 +1,6 @@
 // The f32 GEMM micro-kernel: a few rows of A times packed panels of B.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "core/isa.h"
@@ -25,7 +24,7 @@ struct GemmStrip {
   float* c;
   std::int64_t c_stride;
   /// Memory that a later strip will read, to fetch into L2 at an even pace meanwhile.
-  const std::byte* ahead;
+  std::uintptr_t ahead;
   std::int64_t ahead_bytes;
 };
 
