@@ -48,15 +48,17 @@ std::string quote_non_finite(std::string_view text) {
   return result;
 }
 
+std::string shorten(std::string_view text) {
+  std::size_t end = 80;
+  if (text.size() <= end) return std::string(text);
+  // Not within a character.
+  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xC0U) == 0x80U) --end;
+  return core::cat(text.substr(0, end), "...");
+}
+
 std::string describe(const json::value* value) {
-  constexpr std::size_t kMaxShown = 80;
   if (value == nullptr) return "missing";
-  if (value->is_double()) return core::cat(value->get_double());
-  std::string text = json::serialize(*value);
-  if (text.size() <= kMaxShown) return text;
-  std::size_t end = kMaxShown;
-  while ((static_cast<unsigned char>(text[end]) & 0xC0U) == 0x80U) --end;  // Whole characters.
-  return text.substr(0, end) + "...";
+  return value->is_double() ? core::cat(value->get_double()) : shorten(json::serialize(*value));
 }
 
 }  // namespace
@@ -66,6 +68,7 @@ Json Json::parse(std::string_view text, std::string source) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     core::fail(ErrorCode::kBadFile, source, " is UTF-16; save it as UTF-8");
   }
+  if (text.empty()) core::fail(ErrorCode::kBadFile, source, " is empty");
   const std::string strict = quote_non_finite(text);
   json::parse_options options;
   options.max_depth = kMaxDepth;
@@ -75,12 +78,14 @@ Json Json::parse(std::string_view text, std::string source) {
   if (error == json::error::too_deep) {
     core::fail(ErrorCode::kLimitExceeded, source, " nests deeper than the limit of ", kMaxDepth);
   }
+  if (error == json::error::incomplete) {
+    core::fail(ErrorCode::kBadFile, source, " is not valid JSON: it is cut off");
+  }
   if (error) {
-    const std::string_view before = std::string_view(strict).substr(0, read);
-    const bool cut = error == json::error::incomplete;
-    core::fail(ErrorCode::kBadFile, source,
-               " is not valid JSON: ", cut ? "it is cut off" : error.message(), " at line ",
-               1 + std::ranges::count(before, '\n'));
+    const std::string_view rest = std::string_view(strict).substr(read);
+    core::fail(ErrorCode::kBadFile, source, " is not valid JSON: ", error.message(), " in line ",
+               1 + std::ranges::count(std::string_view(strict).substr(0, read), '\n'), ", at ",
+               core::quote(shorten(rest.substr(0, rest.find_first_of("\r\n")))));
   }
   Json result;
   result.document_ = std::make_shared<Document>(Document{std::move(source), parser.release()});
@@ -169,9 +174,10 @@ std::string Json::string(std::optional<std::string_view> fallback) const {
 std::int64_t Json::integer(std::int64_t min, std::int64_t max,
                            std::optional<std::int64_t> fallback) const {
   if (!present() && fallback) return *fallback;
-  if (present() && value_->is_int64()) {
-    const std::int64_t result = value_->get_int64();
-    if (result >= min && result <= max) return result;
+  if (present()) {
+    json::error_code inexact;  // 6.0 is an integer, but 6.5 is not.
+    const auto result = value_->to_number<std::int64_t>(inexact);
+    if (!inexact && result >= min && result <= max) return result;
   }
   fail(ErrorCode::kBadFile, core::cat("expected an integer from ", min, " to ", max));
 }

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 MAX_LINE_CHARS = 100_000_000
 _READ_BYTES = 1 << 16
+# Stands for bytes that cannot be decoded, so that they are found in their line, not their block.
+# No valid text holds a lone surrogate.
+_BAD = "\udcff"
 # UTF-32's little-endian mark starts with UTF-16's.
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -46,18 +49,11 @@ class LineReader:
 
     def chunks(self) -> Iterator[list[str]]:
         """Lines as they arrive, so that a program at the other end of a pipe gets its answers."""
-        data = self._read()
-        while any(mark.startswith(data) and mark != data for mark, _ in _MARKS) and (
-            more := self._read() if data else b""
-        ):
-            data += more
-        mark, encoding = next(((m, e) for m, e in _MARKS if data.startswith(m)), (b"", "utf-8"))
-        # Bad bytes become lone surrogates, so that they are found in their line, not their block.
+        data, encoding = self._start()
         decoder = codecs.getincrementaldecoder(encoding)("atb.mark")
         newlines = io.IncrementalNewlineDecoder(decoder, translate=True)
         pending: list[str] = []
         pending_chars = 0
-        data = data[len(mark) :] or (self._read() if data else b"")
         while True:
             *ended, rest = newlines.decode(data, final=not data).split("\n")
             if ended:
@@ -75,6 +71,16 @@ class LineReader:
         if pending_chars:
             yield [self._checked("".join(pending), encoding)]
 
+    def _start(self) -> tuple[bytes, str]:
+        """The first bytes after any byte order mark, and the encoding."""
+        data = b""
+        while any(mark.startswith(data) for mark, _ in _MARKS) and (more := self._read()):
+            data += more
+        for mark, encoding in _MARKS:
+            if data.startswith(mark):
+                return data[len(mark) :], encoding
+        return data, "utf-8"
+
     def _read(self) -> bytes:
         # Another program may have left a shared pipe non-blocking.
         select.select([self._descriptor], [], [])
@@ -87,15 +93,22 @@ class LineReader:
         if _BAD in line:
             problem = f"not valid {encoding.upper()}"
         elif "\0" in line:
-            problem = "holds null characters, like UTF-16 without a byte order mark"
+            problem = (
+                "holds a null character, as binary data or UTF-16 without a byte order mark do"
+            )
         else:
             # Files that were joined end to end keep their marks.
             return line.removeprefix("\ufeff")
         raise Error(f"{self._name}, line {self._lines}: {problem}; save it as UTF-8", "bad_file")
 
 
-_BAD = "\udcff"
-codecs.register_error("atb.mark", lambda error: (_BAD, getattr(error, "end")))  # noqa: B009
+def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    return _BAD, error.end
+
+
+codecs.register_error("atb.mark", _mark_bad_bytes)
 
 
 @contextlib.contextmanager

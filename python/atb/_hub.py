@@ -53,7 +53,9 @@ def _download(name: str) -> str:
         ) from error
     except Exception as error:  # The client lets its HTTP library's exceptions through.
         reason = " ".join(str(error.__cause__ or error).split())
+        hint = "" if "/" in name else " (a hub name has the form 'owner/name')"
         raise Error(
-            f"{name!r} is not a folder, is not in the cache, and could not be downloaded: {reason}",
+            f"{name!r} is not a folder, is not in the cache, and could not be downloaded{hint}: "
+            + reason,
             "not_found",
         ) from error

@@ -15,7 +15,9 @@ _CHUNK = 256
 # Fewer texts than this are not worth the tokeniser's threads.
 _MIN_PARALLEL = 16
 # More characters than most tokens have.
-_CHARS_PER_TOKEN = 16
+_CHARS_PER_TOKEN = 8
+# The tokens of a word can depend on how it ends. This is more than a word has.
+_MARGIN = 256
 _BERT_OPTIONS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -87,13 +89,13 @@ class Tokenizer:
         return texts if second or self._cut_left else (self._head(texts[0]),)
 
     def _head(self, text: str) -> str:
-        """Enough whole words to overflow the limit, so that a book costs no more than a page."""
-        size = self._limit * _CHARS_PER_TOKEN
-        while (end := text.find(" ", size)) >= 0:
-            # The margin is for the last tokens, which can depend on what follows them.
-            if len(self._tokenizer.encode(text[:end])) > 2 * self._limit:
-                return text[:end]
-            size = 4 * end
+        """Enough of the text to overflow the limit, so that a book costs no more than a page."""
+        wanted = self._limit + _MARGIN
+        size = wanted * _CHARS_PER_TOKEN
+        while size < len(text):
+            if len(self._tokenizer.encode(text[:size])) > wanted:
+                return text[:size]
+            size *= 4
         return text
 
     def _kept_tokens(self, owners: list[int | None]) -> list[int]:
@@ -112,7 +114,10 @@ class Tokenizer:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (TypeError, ValueError) as error:
+        raise Error(f"{str(path)!r} is not a valid JSON object: {error}", "bad_file") from error
 
 
 def _load(folder: Path, config: dict[str, Any]) -> Any:

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
 #include "python/bindings/tensors.h"
 
@@ -56,7 +57,7 @@ void construct(Encoder* self, const nb::bytes& folder, nb::handle weights, nb::h
   EncoderOptions options;
   if (!weights.is_none()) options.weights = to_text(weights, "weights");
   if (!batch_tokens.is_none()) options.batch_tokens = to_integer(batch_tokens, "batch_tokens");
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   new (self) Encoder(path, context, options);
 }
 
@@ -77,14 +78,15 @@ nb::object run(const Encoder& self, nb::handle given_output, nb::handle ids, nb:
     refuse_type(progress, "progress", "a function or None");
   }
   const std::vector<TokenSequence> sequences = to_sequences(ids, types);
-  const auto after_batch = [&](std::size_t done) {
-    const nb::gil_scoped_acquire locked;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!progress.is_none()) progress(done);
-  };
   Tensor result;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
+    const auto after_batch = [&](std::size_t done) {
+      unlocked.with_gil([&] {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+        if (!progress.is_none()) progress(done);
+      });
+    };
     if (output == EncoderOutput::kHiddenStates) result = self.hidden_states(sequences, after_batch);
     if (output == EncoderOutput::kEmbeddings) result = self.embed(sequences, after_batch);
     if (output == EncoderOutput::kScores) result = self.score(sequences, after_batch);
@@ -103,7 +105,7 @@ nb::list graph_inputs(const Encoder& self, nb::handle ids, nb::handle types) {
 Plan plan(const Encoder& self, nb::handle given_output, nb::handle given_lengths) {
   const EncoderOutput output = to_output(given_output);
   const std::vector<std::int64_t> lengths = to_integers(given_lengths, "lengths");
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return self.plan(output, lengths);
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
 #include "python/bindings/tensors.h"
 
@@ -57,7 +58,7 @@ void construct(PyGraph* self, nb::handle inputs, nb::handle outputs, nb::handle 
                                            {.strides = tensor.strides()});
     }
   }
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   new (self) PyGraph{{make_operation(std::move(param))}};
 }
 

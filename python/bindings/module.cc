@@ -4,6 +4,7 @@
 
 #include "atb/context.h"
 #include "atb/version.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
 #include "python/bindings/tensors.h"
 
@@ -55,7 +56,7 @@ void bind_context(nb::module_& module) {
             return self.allocate(static_cast<std::size_t>(to_integer(size, "size", 0)));
           },
           any_arg("size"), "A workspace of `size` bytes.")
-      .def("synchronize", &Context::synchronize, nb::call_guard<nb::gil_scoped_release>(),
+      .def("synchronize", &Context::synchronize, nb::call_guard<WithoutGil>(),
            "Waits for the work that execute has queued. On the CPU it leaves none.")
       .def("__repr__", [](const Context& self) {
         return to_str("atb.Context(threads=" + std::to_string(self.threads()) + ", device=" +

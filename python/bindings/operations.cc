@@ -1,10 +1,10 @@
 #include "python/bindings/operations.h"
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
 #include "atb/registry.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/params.h"
 #include "python/bindings/tensors.h"
 
@@ -90,7 +90,7 @@ nb::object validate(const PyOperation& self, nb::handle inputs, nb::handle out) 
 Plan setup(const PyOperation& self, nb::handle inputs, nb::handle out, nb::handle given_context) {
   const Context& context = to_context(given_context);
   const TensorPack pack = to_pack(*self.operation, inputs, out);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return self.operation->setup(pack, context);
 }
 
@@ -103,7 +103,7 @@ void execute(const PyOperation& self, nb::handle given_plan, nb::handle inputs, 
       given_workspace.is_none()
           ? workspace_for(plan, context)
           : to_instance<Buffer>(given_workspace, "workspace", "what Context.allocate returns");
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   self.operation->execute(plan, pack, workspace, context);
 }
 
@@ -117,7 +117,7 @@ nb::object run(const PyOperation& self, nb::handle inputs, nb::handle out,
   if (by_name) expect_names(infos, "output");
   const bool allocating = out.is_none();
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     if (allocating) {
       pack.outputs = operation.run(pack.inputs, context);
     } else {

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "atb/pack_weight.h"
+#include "python/bindings/gil.h"
 
 namespace atb::python {
 namespace {
@@ -177,7 +178,7 @@ void bind_tensors(nb::module_& module) {
       "pack_weight",
       [](nb::handle weight) {
         const Tensor dense = to_present_tensor(weight, "the weight");
-        const nb::gil_scoped_release unlocked;
+        const WithoutGil unlocked;
         return pack_weight(dense);
       },
       any_arg("weight"), "Copies a weight [N, K] into the layout that GEMM kernels read.");

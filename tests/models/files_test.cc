@@ -23,7 +23,7 @@ using enum ErrorCode;
 TEST(Json, ReadsWhatWindowsAndPythonWrite) {
   const Json json = Json::parse(
       "\xEF\xBB\xBF{\r\n\"a\": [NaN, Infinity, -Infinity],\r\n\"b\": \"\\\" NaN \\\\\", \"c\": 1,"
-      "\"c\": 2, \"d\": 1000000000000000019884624838656}\r\n",
+      "\"c\": 2.0, \"d\": 1000000000000000019884624838656}\r\n",
       "text");
   EXPECT_EQ(json["a"].items(3).size(), 3U);
   EXPECT_EQ(json["b"].string(), "\" NaN \\");
@@ -42,11 +42,12 @@ TEST(Json, ErrorsNameTheFileTheKeyAndTheValue) {
 }
 
 TEST(Json, RefusesMalformedTextWithItsLine) {
-  EXPECT_TRUE(
-      throws_error([] { Json::parse("{\n\"a\": 1,\n\"b\" 2}", "f"); }, {"line 3"}, kBadFile));
-  for (const char* cut : {"", "{\"a\": ", "\"\\"}) {
+  EXPECT_TRUE(throws_error([] { Json::parse("{\n\"a\": 1,\n\"b\" 2}", "f"); }, {"line 3, at '2}'"},
+                           kBadFile));
+  for (const char* cut : {"{\"a\": ", "\"\\"}) {
     EXPECT_TRUE(throws_error([&] { Json::parse(cut, "f"); }, {"cut off"}, kBadFile)) << cut;
   }
+  EXPECT_TRUE(throws_error([] { Json::parse("", "f"); }, {"f is empty"}));
   EXPECT_TRUE(throws_error([] { Json::parse("{} {}", "f"); }, {"not valid JSON"}));
   EXPECT_TRUE(throws_error([] { Json::parse("\xFF\xFE{", "f"); }, {"UTF-16"}));
 }

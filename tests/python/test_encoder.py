@@ -97,6 +97,8 @@ def test_texts_that_are_cut_are_counted_in_one_warning(tiny_bert):
 def test_a_long_text_is_cut_by_tokens_however_it_is_spaced(tiny_bert):
     encoder = atb.Encoder(tiny_bert)
     assert encoder.tokenize([" " * 10_000 + "the cat"]) == encoder.tokenize(["the cat"])
+    with pytest.warns(atb.TruncationWarning):
+        assert encoder.tokenize(["a," * 10_000_000]) == encoder.tokenize(["a," * 15])
 
 
 def test_inputs_may_be_any_iterable_or_none_at_all(tiny_bert):
@@ -129,6 +131,24 @@ except KeyboardInterrupt:
     print(done[-1])
 """
     assert int(python(script, minilm.info.tokenizer_folder)) < 10_000
+
+
+@pytest.mark.parametrize(
+    "work", ["encoder.plan([4])", "encoder.embed([[2, 3]] * 99, progress=lambda _: time.sleep(0))"]
+)
+def test_python_exits_cleanly_while_daemon_threads_compute(tiny_bert, work):
+    script = f"""
+import atb, numpy, sys, threading, time
+encoder = atb.Encoder(sys.argv[1], batch_tokens=1)
+def work():
+    while True:
+        {work}
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+time.sleep(0.1)
+print("done")
+"""
+    assert python(script, tiny_bert) == "done\n"
 
 
 @pytest.mark.parametrize(
