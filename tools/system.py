@@ -1,5 +1,6 @@
 """The programs and libraries that come from the operating system: finding and installing them."""
 
+import contextlib
 import importlib.util
 import os
 import re
@@ -57,7 +58,6 @@ TEST = [
     *BENCH,
     _header("GoogleTest", "libgtest-dev", "gtest/gtest.h"),
     _header("GoogleMock", "libgmock-dev", "gmock/gmock.h"),
-    _header("RapidCheck", "librapidcheck-dev", "rapidcheck.h"),
 ]
 LINT = [*TEST, _program("ShellCheck", "shellcheck", "shellcheck")]
 ARM = [
@@ -74,7 +74,8 @@ def install(needs: Iterable[Need]) -> None:
     if missing and all(shutil.which(program) for program in [*sudo, "apt-get"]):
         apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
         say("Installing " + ", ".join(need.what for need in missing))
-        run(*apt, "update", chatter=True)
+        with contextlib.suppress(Failure):  # One stale source need not stop the others.
+            run(*apt, "update", chatter=True)
         packages = [_package(need) for need in missing]
         # Where a package conflicts with one of the user's, apt says so and changes nothing.
         run(
