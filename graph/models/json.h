@@ -16,7 +16,7 @@
 
 // Boost.JSON, compiled into json.cc under a name that cannot clash with a host program's copy.
 namespace boost::atb_json {
-class value;
+class value;  // NOLINT(readability-identifier-naming): Boost's name.
 }
 
 namespace atb::models {

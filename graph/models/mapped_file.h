@@ -9,7 +9,7 @@
 #include "atb/tensor.h"
 
 namespace boost::interprocess {
-class file_mapping;
+class file_mapping;  // NOLINT(readability-identifier-naming): Boost's name.
 }
 
 namespace atb::models {

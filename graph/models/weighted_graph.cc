@@ -17,7 +17,7 @@ std::string WeightedGraph::node(const std::string& name, NodeOperation operation
 std::string WeightedGraph::embedding(const Checkpoint& weights, const Module& module,
                                      const std::string& indices, const Dims& shape) {
   const Tensor table = weights.weight(module.key + ".weight", shape);
-  const std::string rows =
+  std::string rows =
       node(module.name, GatherParam{}, {constant(module.name + ".weight", table), indices});
   if (table.dtype() == DataType::kF32) return rows;
   return node(module.name + ".f32", CastParam{.to = DataType::kF32}, {rows});

@@ -36,9 +36,16 @@ def find_model(model: str | os.PathLike[str]) -> str:
 
 def _download(name: str) -> str:
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        """Shows only during a real download, so that loading from the cache prints nothing."""
+
+        def __init__(self, *arguments: object, **options: object) -> None:
+            super().__init__(*arguments, **options | {"delay": 1})  # type: ignore[no-untyped-call]
 
     try:
-        return str(snapshot_download(name, allow_patterns=_PATTERNS))
+        return str(snapshot_download(name, allow_patterns=_PATTERNS, tqdm_class=LateBar))
     except errors.HFValidationError as error:
         raise Error(
             f"{name!r} is neither a folder nor a hub name such as "

@@ -111,6 +111,7 @@ std::string_view to_string(ErrorCode code) {
 }
 
 nb::str to_str(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
   PyObject* result = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
   if (result == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(result);

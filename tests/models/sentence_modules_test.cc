@@ -16,7 +16,7 @@ constexpr double kTolerance = 5e-5;
 constexpr std::size_t kHidden = TinyBert::kHidden;
 
 class SentenceModules : public testing::Test {
- protected:
+ public:
   SentenceModules() {
     model.save(folder);
     write_modules({"Transformer", "Pooling"});

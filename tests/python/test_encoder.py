@@ -200,6 +200,11 @@ def test_what_is_neither_a_folder_nor_a_hub_name_is_not_found(name):
     assert raised.value.code == "not_found"
 
 
+def test_loading_a_cached_model_shows_no_progress_bar(minilm, capfd):
+    atb.Encoder(MINILM)
+    assert "%|" not in capfd.readouterr().err
+
+
 def test_offline_the_cache_is_used_and_a_model_not_in_it_is_an_error(minilm):
     script = """
 import atb, sys
