@@ -107,8 +107,8 @@ class Lowering {
 
   // Calls f with its steps and errors put down to the node.
   template <class F>
-  void on_behalf_of(NodeId id, std::string_view covers, const F& f) {
-    builder_.set_origin({.covers = covers, .where = program_.wheres[id]});
+  void on_behalf_of(NodeId id, std::string_view covers, std::string_view epilogue, const F& f) {
+    builder_.set_origin({.covers = covers, .where = program_.wheres[id], .epilogue = epilogue});
     try {
       f();
     } catch (const Error& error) {
@@ -128,7 +128,7 @@ class Lowering {
       const auto same = runtime::output_info(*node.op, i).same_as_input;
       outputs_.push_back(same ? inputs_[*same] : temporary_like(shapes_[node.outputs[i]]));
     }
-    on_behalf_of(id, covers, [&] { node.op->lower(builder_, inputs_, outputs_); });
+    on_behalf_of(id, covers, "", [&] { node.op->lower(builder_, inputs_, outputs_); });
 
     bool any_view = false;
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -163,9 +163,10 @@ class Lowering {
     Value& result = result_of(stage.members.back());
     result = temporary_like(result);
     shapes_.gather(std::span(stage.operands).subspan(stage.headed ? 1 : 0), operands_);
-    on_behalf_of(first, covers, [&] {
+    const Node& head = graph_.nodes[first];
+    const std::size_t own = stage.headed ? head.name.size() + head.also.size() : covers.size();
+    on_behalf_of(first, covers.substr(0, own), covers.substr(own), [&] {
       if (stage.headed) {
-        const Node& head = graph_.nodes[first];
         shapes_.gather(head.inputs, inputs_);
         inputs_.resize(std::max(inputs_.size(), head.op->info().inputs.size()));
         head.op->lower_with_epilogue(builder_, inputs_, {&stage.expr, operands_}, result);

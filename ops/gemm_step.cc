@@ -89,14 +89,11 @@ gemm::Problem describe_problem(std::span<const Value> reads, const Value& output
 
 std::string detail_text(const Product& product) {
   std::string text;
-  const auto add = [&](std::string_view part) {
-    text.append(text.empty() ? "" : " + ").append(part);
-  };
-  if (product.bias.present()) add("bias");
+  if (product.bias.present()) text += " + bias";
   if (product.activation != Activation::kNone) {
-    add(std::get<std::string>(Field<Activation>::get(product.activation)));
+    text += " + " + std::get<std::string>(Field<Activation>::get(product.activation));
   }
-  if (product.residual.present()) add("residual");
+  if (product.residual.present()) text += " + residual";
   return text;
 }
 

@@ -86,7 +86,7 @@ struct Norm {
 
     runtime::Step step{
         .kernel = builder.kernel_name(family),
-        .detail = residual.present() ? "residual" : "",
+        .detail = residual.present() ? " + residual" : "",
         .reads = {xs.value, residuals.value, spread_over(builder, weight, row_shape()),
                   spread_over(builder, bias, row_shape())},
         .writes = {target},

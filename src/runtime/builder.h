@@ -17,8 +17,9 @@ struct PlanData;
 
 /// On whose behalf steps are added. The texts must live as long as the operator being planned.
 struct Origin {
-  std::string_view covers{};  ///< For explain(): "ffn.up + gelu".
-  std::string_view where{};   ///< For errors: "node 'ffn.up' (Linear)".
+  std::string_view covers{};    ///< For explain(): "ffn.up".
+  std::string_view where{};     ///< For errors: "node 'ffn.up' (Linear)".
+  std::string_view epilogue{};  ///< For explain(), after the step's own detail: " + gelu".
 };
 
 class Builder {

@@ -93,8 +93,8 @@ void add_expression(Builder& builder, const expr::Expr& expr, Values inputs, con
   const std::size_t nodes = expr.nodes().size();
   builder.add({
       .kernel = builder.kernel_name(core::cat("elementwise_", output.dtype)),
-      .detail = nodes <= kMaxNodesShown ? expr::to_string(expr)
-                                        : core::cat("an expression of ", nodes, " nodes"),
+      .detail = nodes <= kMaxNodesShown ? ": " + expr::to_string(expr)
+                                        : core::cat(": an expression of ", nodes, " nodes"),
       .reads = {inputs.begin(), inputs.end()},
       .writes = {output},
       .in_place = in_place,

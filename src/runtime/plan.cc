@@ -85,8 +85,8 @@ std::string Plan::explain() const {
   std::vector<Row> rows{{"step", "kernel", "covers", "output", "memory"}};
   for (const PlannedStep& planned : plan.steps) {
     const runtime::Step& step = planned.step;
-    std::string covers = core::escape(planned.origin.covers);
-    if (!step.detail.empty()) covers.append(" + ").append(step.detail);
+    const std::string covers =
+        core::escape(core::cat(planned.origin.covers, step.detail, planned.origin.epilogue));
     rows.push_back({std::to_string(rows.size() - 1), step.kernel, covers,
                     to_string(step.writes[0].shape), memory_text(plan, planned)});
   }

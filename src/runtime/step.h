@@ -59,7 +59,7 @@ class Call {
 struct Step {
   /// Says the family, types and instruction set: "layer_norm_f32_avx2".
   std::string kernel{};
-  /// What it covers beyond the node's name, for explain(): "bias + gelu".
+  /// What follows the node's name in explain(): " + bias + gelu".
   std::string detail{};
   /// All the memory that it touches. Absent values are fine among the reads.
   std::vector<Value> reads{};
