@@ -6,3 +6,6 @@ foreach(program ceilings call_overhead)
   # These are what atb is measured against, so they get the compiler's best in every build.
   target_compile_options(${program} PRIVATE -O3)
 endforeach()
+
+add_dependencies(call_overhead example_c my_ops)
+target_compile_definitions(call_overhead PRIVATE ATB_EXAMPLE_PLUGINS="${PROJECT_BINARY_DIR}/plugins")

@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import encoders, memory, operators, overhead
+from bench import encoders, memory, operators, overhead, plugins
 from bench.options import PEERS, Options, parse
 from bench.race import Track
 from tools.shell import Failure, say
@@ -21,6 +21,7 @@ SUITES = {
     "streaming": operators.streaming,
     "overhead": overhead.overhead,
     "memory": memory.memory,
+    "plugins": plugins.plugins,
 }
 
 

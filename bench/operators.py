@@ -3,7 +3,7 @@
 import math
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -198,16 +198,22 @@ def _onnx_model(problem: Problem) -> bytes:
 # Each library is handed its own view of the arrays once, outside the timed call.
 
 
-def _atb(problem: Problem, threads: int) -> Job:
+def execute_job(operation: Any, arrays: Iterable[Any], y: Any, threads: int) -> Job:
     import atb
 
-    arrays, y = problem.arrays()
-    inputs, outputs = [atb.Tensor(array) for array in arrays.values()], [atb.Tensor(y)]
-    operation, context = problem.atb_operation(atb), atb.Context(threads=threads)
+    inputs, outputs = [atb.Tensor(array) for array in arrays], [atb.Tensor(y)]
+    context = atb.Context(threads=threads)
     plan = operation.setup(inputs, outputs, context=context)
     workspace = context.allocate(plan.workspace_bytes)
     call = partial(operation.execute, plan, inputs, outputs, workspace, context=context)
     return Job(call, lambda _: y)
+
+
+def _atb(problem: Problem, threads: int) -> Job:
+    import atb
+
+    arrays, y = problem.arrays()
+    return execute_job(problem.atb_operation(atb), arrays.values(), y, threads)
 
 
 def _onnx_runtime(problem: Problem, bound: bool, threads: int) -> Job:

@@ -16,17 +16,21 @@ from bench.worker import Job
 from tools.shell import Failure
 
 
-def _add_in_cpp(track: Track) -> tuple[Timing, Timing]:
-    """Of execute, and of the plain function. Each run of the program is a round."""
-    program = track.options.build / "bench" / "call_overhead"
-    timings = {"execute": Timing("", []), "plain": Timing("", [])}
+def time_in_cpp(track: Track, *cases: str) -> list[Timing]:
+    """Of these cases in call_overhead.cc. Each run of the program is a round."""
+    command = [
+        str(track.options.build / "bench" / "call_overhead"),
+        "--benchmark_format=json",
+        f"--benchmark_filter=^({'|'.join(cases)})/",
+        str(track.threads),
+    ]
+    timings = {case: Timing("", []) for case in cases}
     for _ in range(track.options.rounds):
-        printed = subprocess.check_output([program, "--benchmark_format=json", str(track.threads)])
-        for result in json.loads(printed)["benchmarks"]:
+        for result in json.loads(subprocess.check_output(command))["benchmarks"]:
             if result.get("error_occurred"):
                 raise Failure(f"{result['name']}: {result['error_message']}")
             timings[result["name"].split("/")[0]].rounds.append(result["real_time"] * 1e-9)
-    return timings["execute"], timings["plain"]
+    return list(timings.values())
 
 
 def _setup_job(folder: Path, threads: int) -> Job:
@@ -49,7 +53,7 @@ def overhead(track: Track) -> None:
         table.row(name, *cells, f"under {goal}", met(ours.median < limit * other.median))
 
     if track.options.wants(name := "execute of a 256-element add in C++"):
-        execute, plain = _add_in_cpp(track)
+        execute, plain = time_in_cpp(track, "execute", "plain")
         row(name, execute, "a plain vectorised function", plain, 10)
     if track.options.wants(name := f"setup of {MINILM.title} for a new length"):
         setup, running = track.compare(

@@ -83,12 +83,13 @@ class Track:
             best.setdefault(entry.contestant.library, timing)
         return best
 
-    def compare(self, first: Prepare, second: Prepare) -> list[Timing]:
+    def compare(self, first: Prepare, second: Prepare, same_answer: bool = False) -> list[Timing]:
         """Times two different jobs of atb's in turns."""
         workers = [Worker(ATB, self.threads, self.options.build) for _ in range(2)]
         self._workers += workers
-        for worker, prepare in zip(workers, (first, second), strict=True):
-            worker.load(prepare)
+        answers = workers[0].load(first)[0], workers[1].load(second)[0]
+        if same_answer:
+            check_agreement("the second job", *reversed(answers))
         return self.alternate([("", worker) for worker in workers])
 
     def alternate(self, workers: list[tuple[str, Worker]]) -> list[Timing]:

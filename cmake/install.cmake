@@ -3,15 +3,20 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+# Writes the package's CMake files into `folder`, for a prefix with this layout.
+function(atb_write_package folder package_dir include_dir)
+  configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/atb-config.cmake.in
+    ${folder}/atb-config.cmake INSTALL_DESTINATION ${package_dir} PATH_VARS include_dir)
+  # A program written for one release works with every later one.
+  write_basic_package_version_file(${folder}/atb-config-version.cmake COMPATIBILITY AnyNewerVersion)
+  configure_file(${PROJECT_SOURCE_DIR}/plugins/sdk/atb-plugin.cmake ${folder} COPYONLY)
+endfunction()
+
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/atb)
-configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/atb-config.cmake.in atb-config.cmake
-  INSTALL_DESTINATION ${package_dir})
-# Before 1.0, a new minor version may break the API.
-write_basic_package_version_file(atb-config-version.cmake COMPATIBILITY SameMinorVersion)
+atb_write_package(${PROJECT_BINARY_DIR}/package ${package_dir} ${CMAKE_INSTALL_INCLUDEDIR})
 
 install(TARGETS atb EXPORT atb-targets COMPONENT cpp
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/atb TYPE INCLUDE COMPONENT cpp)
 install(EXPORT atb-targets NAMESPACE atb:: DESTINATION ${package_dir} COMPONENT cpp)
-install(FILES ${PROJECT_BINARY_DIR}/atb-config.cmake ${PROJECT_BINARY_DIR}/atb-config-version.cmake
-  DESTINATION ${package_dir} COMPONENT cpp)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_dir} COMPONENT cpp)

@@ -15,12 +15,10 @@ target_link_libraries(atb_private INTERFACE atb_dependencies atb_warnings)
 
 set(ATB_LAYERS "")
 
-# Makes the target atb_<name> from every .cc file under the folder.
+# Makes the target atb_<name> from every .cc file under the folder, but for the SDK's template.
 function(atb_add_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
-  if(NOT sources)
-    return()
-  endif()
+  list(FILTER sources EXCLUDE REGEX "/sdk/template/[^/]*$")
   add_library(atb_${name} OBJECT ${sources})
   target_link_libraries(atb_${name} PRIVATE atb_private)
   set_target_properties(atb_${name} PROPERTIES
@@ -57,7 +55,7 @@ function(atb_link_layers target)
   add_library(${target} ${objects})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_link_libraries(${target} PRIVATE Threads::Threads)
+  target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${target} PROPERTIES
     LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

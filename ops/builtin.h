@@ -66,7 +66,7 @@ void add_builtin(Registry& registry, OperationInfo info) {
     info.params.push_back({.name = name, .default_value = kind.get(field)});
     kind.declare(info.params.back());
   });
-  registry.add({
+  registry.add({{
       .info = std::move(info),
       .make = [](const OperationInfo& type, const Params& params) -> Registry::OperatorPtr {
         P param;
@@ -76,7 +76,7 @@ void add_builtin(Registry& registry, OperationInfo info) {
         return std::make_shared<Op>(type, std::move(param));
       },
       .read_struct = [](const void* param) { return to_params(*static_cast<const P*>(param)); },
-  });
+  }});
 }
 
 }  // namespace atb::ops

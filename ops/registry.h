@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <shared_mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@
 
 namespace atb::ops {
 
+/// Thread-safe. Entries are never removed or moved, so references to them stay valid.
 class Registry {
  public:
   using OperatorPtr = std::shared_ptr<const runtime::Operator>;
@@ -20,19 +22,30 @@ class Registry {
   struct Entry {
     OperationInfo info;
     /// Gets every param in info.params, each of its declared type or unset.
-    OperatorPtr (*make)(const OperationInfo& info, const Params& params);
-    /// The fields of the type's param struct.
-    Params (*read_struct)(const void* param);
+    std::function<OperatorPtr(const OperationInfo& info, const Params& params)> make;
+    /// The fields of the type's param struct, if it has one.
+    Params (*read_struct)(const void* param) = nullptr;
   };
 
-  void add(Entry entry);
-  /// Throws kNotFound, listing the types.
-  const Entry& find(std::string_view type) const;
+  /// Adds all of them, or none if a name is taken.
+  void add(std::vector<Entry> entries);
+  /// Null if there is none.
+  const Entry* find(std::string_view type) const;
   std::vector<std::string> types() const;
 
  private:
+  mutable std::shared_mutex mutex_;
   std::map<std::string, Entry, std::less<>> entries_;
 };
+
+/// The process's registry, which starts with the built-in operators.
+Registry& registry();
+
+/// `value` as the param's own type. Throws if it is not one that the param accepts.
+ParamValue checked_param(const ParamInfo& param, const ParamValue& value);
+
+/// Checks the params and fills in the defaults. Errors name the type.
+Registry::OperatorPtr make_operator(const Registry::Entry& entry, const Params& params);
 
 /// Calls `void register_NAME(Registry&)` of each ops/infer/NAME.cc. The build writes this function,
 /// so no list of operators is kept by hand and a static link drops none.

@@ -26,3 +26,11 @@ file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/atb atb/*
 foreach(file IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/atb/${file} ${package}/${file} SYMBOLIC)
 endforeach()
+
+# The plugin SDK: a prefix for find_package(atb COMPONENTS plugin), and `atb plugin new`'s template.
+set(sdk ${package}/sdk)
+atb_write_package(${sdk}/cmake cmake include)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${sdk}/include SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/plugins/sdk/template ${sdk}/template SYMBOLIC)
+install(DIRECTORY ${sdk}/cmake ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/plugins/sdk/template
+  DESTINATION atb/sdk COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)

@@ -24,3 +24,7 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${folder}_test PRIVATE atb_test_support GTest::gtest_main)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 endforeach()
+
+add_subdirectory(plugin_libraries)
+add_dependencies(plugins_test test_plugins)
+target_compile_definitions(plugins_test PRIVATE ATB_TEST_PLUGINS="${PROJECT_BINARY_DIR}/plugins")

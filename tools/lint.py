@@ -16,14 +16,14 @@ def _cpp_files(*suffixes: str) -> list[Path]:
 
 
 def reformat() -> None:
-    run(BIN / "clang-format", "-i", *_cpp_files(".h", ".cc"))
+    run(BIN / "clang-format", "-i", *_cpp_files(".h", ".cc", ".c"))
     run(BIN / "ruff", "check", "--select", "I", "--fix")
     run(BIN / "ruff", "format")
 
 
 def _clang_format() -> None:
     try:
-        run(BIN / "clang-format", "--dry-run", "--Werror", *_cpp_files(".h", ".cc"))
+        run(BIN / "clang-format", "--dry-run", "--Werror", *_cpp_files(".h", ".cc", ".c"))
     except Failure:
         raise Failure("run ./dev format") from None
 

@@ -105,6 +105,10 @@ def wheel() -> None:
         run(programs / "atb", "embed", MODEL, "a", "b", "--output", "out.npy", cwd=away, env=clean)
         check = "import numpy; assert numpy.load('out.npy').shape == (2, 384)"
         run(programs / "python", "-c", check, cwd=away, env=clean)
+        run(programs / "atb", "plugin", "new", "mine", cwd=away, env=clean)
+        run("cmake", "-B", "build", cwd=away / "mine", env=clean)
+        run("cmake", "--build", "build", cwd=away / "mine", env=clean)
+        run("ctest", "--test-dir", "build", "--no-tests=error", cwd=away / "mine", env=clean)
 
 
 QUICK: dict[str, Callable[[], None]] = {

@@ -36,6 +36,15 @@ def _header(what: str, package: str, name: str) -> Need:
     return Need(what, package, lambda: any(path.exists() for path in paths))
 
 
+def _clang_file(what: str, package: str, name: str) -> Need:
+    def present() -> bool:
+        command = ["clang++", f"-print-file-name={name}"]
+        # It prints the bare name if it has no such file.
+        return bool(shutil.which("clang++")) and "/" in subprocess.check_output(command, text=True)
+
+    return Need(what, package, present)
+
+
 def _has_ensurepip() -> bool:
     importlib.invalidate_caches()
     return importlib.util.find_spec("ensurepip") is not None
@@ -58,6 +67,10 @@ TEST = [
     *BENCH,
     _header("GoogleTest", "libgtest-dev", "gtest/gtest.h"),
     _header("GoogleMock", "libgmock-dev", "gmock/gmock.h"),
+    # Plugins must work from another compiler and standard library.
+    _program("Clang", "clang", "clang++"),
+    _clang_file("libc++", "libc++-dev", "libc++.so"),
+    _clang_file("libc++abi", "libc++abi-dev", "libc++abi.so"),
 ]
 LINT = [*TEST, _program("ShellCheck", "shellcheck", "shellcheck")]
 ARM = [

@@ -11,12 +11,17 @@ namespace {
 using core::quote;
 using core::refuse;
 
+const runtime::Operator& operator_of(const Operation& operation) {
+  const runtime::Operator& op = *operation.implementation();
+  return op.stand_in() != nullptr ? *op.stand_in() : op;
+}
+
 void check_node_count(const GraphParam& param) {
   std::size_t count = 0;
   for (const atb::Node& node : param.nodes) {
     const auto& operation = node.operation.get();
     const Graph* nested =
-        operation ? runtime::param_of<Graph>(*operation->implementation()) : nullptr;
+        operation ? runtime::param_of<Graph>(operator_of(*operation)) : nullptr;
     count += nested != nullptr ? nested->nodes.size() : 1;
   }
   if (count > kMaxNodes) {
@@ -106,7 +111,8 @@ class Reader {
       refuse("node ", quote(node.name),
              ": has no operation; give it a param struct or an Operation");
     }
-    node.op = given.operation.get()->implementation();
+    // The whole Operation is kept alive, since it may be the user's class that the operator calls.
+    node.op = {given.operation.get(), &operator_of(*given.operation.get())};
     if (given.outputs.size() != node.op->output_count()) {
       refuse(where(node), ": lists ", given.outputs.size(), " outputs, but its operation has ",
              node.op->output_count());

@@ -9,6 +9,8 @@
 #include "atb/infer_op_params.h"
 #include "atb/operation.h"
 #include "atb/pack_weight.h"
+#include "atb/plugin_check.h"
+#include "atb/plugin_operation.h"
 #include "atb/registry.h"
 #include "atb/tensor.h"
 #include "atb/version.h"

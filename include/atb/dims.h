@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "atb/error.h"
 #include "atb/export.h"
 
 namespace atb {
@@ -15,7 +16,7 @@ namespace atb {
 inline constexpr std::size_t kMaxRank = 8;
 
 /// A shape or its strides, outermost first: up to kMaxRank integers, held without allocation.
-class ATB_API Dims {
+class Dims {
  public:
   using value_type = std::int64_t;
   using const_iterator = const std::int64_t*;
@@ -54,7 +55,10 @@ class ATB_API Dims {
   }
 
  private:
-  [[noreturn]] static void refuse_rank();
+  // Inline, since plugins use this class without linking to libatb.
+  [[noreturn, gnu::cold, gnu::noinline]] static void refuse_rank() {
+    throw Error(ErrorCode::kLimitExceeded, "a tensor's rank is at most 8, but this one has more axes");
+  }
 
   std::size_t size_ = 0;
   std::array<std::int64_t, kMaxRank> values_{};

@@ -40,7 +40,7 @@ class ATB_API Plan {
   std::shared_ptr<const runtime::PlanData> data_;
 };
 
-/// An operator or a graph. It is immutable, so any number of threads may use one at once, each
+/// An operator, a graph or a plugin. It is immutable, so any number of threads may use one at once, each
 /// with its own outputs and workspace. Failures throw Error.
 class ATB_API Operation {
  public:

@@ -32,6 +32,7 @@ struct ParamInfo {
   ParamValue default_value{};
   /// The strings that are accepted, if the param is an enumeration.
   std::vector<std::string> choices{};
+  std::string doc{};
 };
 
 struct InputInfo {
@@ -66,6 +67,10 @@ struct OperationInfo {
   std::vector<InputInfo> inputs{};
   std::vector<OutputInfo> outputs{};
   std::vector<std::string> devices{"cpu"};
+  /// What the summary leaves out. A built-in operator's is in the comments of its param struct.
+  std::string doc{};
+  /// The path of the plugin library that it came from, if any.
+  std::string library{};
 };
 
 }  // namespace atb

@@ -8,13 +8,17 @@ from atb._atb import (
     Plan,
     Tensor,
     __version__,
+    check_operation,
+    load_plugin_folders,
     operation_info,
     operation_types,
     pack_weight,
     supported_isas,
 )
 from atb._encoder import Encoder
+from atb._plugins import PluginOperation, load_plugin
 from atb._records import (
+    CheckReport,
     EncoderInfo,
     Error,
     InputInfo,
@@ -28,6 +32,7 @@ from atb._records import (
 
 __all__ = [
     "Buffer",
+    "CheckReport",
     "Context",
     "Encoder",
     "EncoderInfo",
@@ -39,11 +44,15 @@ __all__ = [
     "OutputInfo",
     "ParamInfo",
     "Plan",
+    "PluginOperation",
     "Status",
     "Tensor",
     "TensorDesc",
     "TruncationWarning",
     "__version__",
+    "check_operation",
+    "load_plugin",
+    "load_plugin_folders",
     "operation_info",
     "operation_types",
     "pack_weight",

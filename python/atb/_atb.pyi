@@ -4,7 +4,7 @@ from typing import Any, Protocol, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from atb._records import EncoderInfo, OperationInfo, ParamValue, Status, TensorDesc
+from atb._records import CheckReport, EncoderInfo, OperationInfo, ParamValue, Status, TensorDesc
 
 __version__: str
 
@@ -108,6 +108,18 @@ class Graph(Operation):
         optimize: bool = True,
     ) -> None: ...
 
+class FunctionOperation(Operation):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        infer: Callable[..., Any] | None,
+        type: str,
+        summary: str,
+        inputs: Sequence[tuple[str, bool, bool]],
+        outputs: Sequence[str],
+        expression: str | None,
+    ) -> None: ...
+
 class Encoder:
     def __init__(
         self, folder: bytes, weights: str | None, batch_tokens: int | None, context: Context | None
@@ -121,7 +133,10 @@ class Encoder:
     def graph_inputs(self, ids: _Ids, types: _Ids | None) -> list[NDArray[np.int32]]: ...
     def plan(self, output: str, lengths: Iterable[int]) -> Plan: ...
 
+def check_operation(operation: Operation, inputs: _Tensors | None = None) -> CheckReport: ...
 def context_or_default(context: Context | None) -> Context: ...
+def load_plugin(path: bytes) -> list[str]: ...
+def load_plugin_folders() -> list[Status]: ...
 def operation_info(type: str) -> OperationInfo: ...
 def operation_types() -> list[str]: ...
 def pack_weight(weight: _SupportsDLPack) -> Tensor: ...

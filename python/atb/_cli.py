@@ -10,10 +10,12 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
 import atb
+from atb import _plugin_cli
 from atb._encoder import truncation
 
 _DEFAULT_BENCH_SHAPES = ["1x16", "1x128", "8x128", "1x512"]
@@ -135,15 +137,49 @@ def _repeat(seconds: float) -> Iterator[float]:
         yield time.perf_counter()
 
 
-def _info(_: argparse.Namespace) -> None:
+def _info(options: argparse.Namespace) -> None:
+    for library in options.plugin:
+        atb.load_plugin(Path(library))
+    for failure in atb.load_plugin_folders():
+        _note(f"warning: {failure.message}")
+    if options.type:
+        _describe(atb.operation_info(options.type))
+        return
     context = atb.Context()
     print(f"version: {atb.__version__}")
     print(f"instruction set: {context.isa} (available: {', '.join(atb.supported_isas())})")
     print(f"threads: {context.threads}")
-    print("operators:")
-    types = atb.operation_types()
-    for name in types:
-        print(f"  {name:{max(map(len, types))}}  {atb.operation_info(name).summary}")
+    infos = [atb.operation_info(name) for name in atb.operation_types()]
+    width = max(len(info.type) for info in infos)
+    for library in sorted({info.library for info in infos}):
+        print(f"operators of {library}:" if library else "operators:")
+        for info in infos:
+            if info.library == library:
+                print(f"  {info.type:{width}}  {info.summary}")
+
+
+def _describe(info: atb.OperationInfo) -> None:
+    print("\n".join(filter(None, [f"{info.type}: {info.summary}", info.doc])))
+    for param in info.params:
+        kind = " | ".join(param.choices) or param.type
+        print(f"param {param.name}: {kind} = {param.default!r}  {param.doc}".rstrip())
+    for each in info.inputs:
+        flags = [name for name, value in each._asdict().items() if value is True]
+        print(f"input {each.name}:", ", ".join([" ".join(each.data_types) or "any type", *flags]))
+    print("outputs:", ", ".join(output.name for output in info.outputs))
+    print("devices:", ", ".join(info.devices))
+    print("from:", info.library or "atb")
+
+
+def _check_plugin(options: argparse.Namespace) -> None:
+    params = dict(options.param)
+    if not _plugin_cli.check(options.library, options.type, params, options.input, options.timeout):
+        raise atb.Error(f"{options.library!r} did not pass")
+
+
+def _new_plugin(options: argparse.Namespace) -> None:
+    _plugin_cli.new(Path(options.name))
+    _note(f"wrote {options.name!r}; in it, run: cmake -B build && cmake --build build")
 
 
 def _load(options: argparse.Namespace) -> atb.Encoder:
@@ -196,7 +232,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     bench.set_defaults(command=_bench)
 
     info = command("info", "Show the version, instruction set, threads and operators.")
+    info.add_argument("type", nargs="?", metavar="TYPE", help="describe this operator alone")
+    info.add_argument("--plugin", action="append", default=[], metavar="LIBRARY", help="load it")
     info.set_defaults(command=_info)
+
+    _add_plugin_commands(command("plugin", "Start or check a plugin."))
 
     if arguments[:1] != ["embed"]:
         return parser.parse_args(arguments)
@@ -210,6 +250,32 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         if options.input and options.output and os.path.samefile(options.input, options.output):
             embed.error("--output would overwrite --input")
     return options
+
+
+def _add_plugin_commands(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    new = commands.add_parser("new", help="Write a folder with a working plugin and its test.")
+    new.add_argument("name", metavar="NAME")
+    new.set_defaults(command=_new_plugin)
+
+    check = commands.add_parser("check", help="Run each operator and report its faults.")
+    add = check.add_argument
+    add("library", metavar="LIBRARY")
+    add("--type", action="append", default=[], help="only this operator; repeatable")
+    add("--param", type=_param, action="append", default=[], metavar="NAME=VALUE")
+    add("--input", metavar="FILE", help="a .npz of the inputs; default: generated ones")
+    add("--timeout", type=_seconds, default=300, help="seconds for each operator; default: 300")
+    check.set_defaults(command=_check_plugin)
+
+    sdk = commands.add_parser("sdk", help="Print the folder to give CMake as atb_ROOT.")
+    sdk.set_defaults(command=lambda _: print(_plugin_cli.SDK))
+
+
+def _param(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
 
 
 def _shape(text: str) -> tuple[int, int]:

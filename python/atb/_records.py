@@ -54,6 +54,7 @@ class ParamInfo(NamedTuple):
     """One of "bool", "int", "float", "string" and "int_list"."""
     default: ParamValue
     choices: list[str]
+    doc: str
 
 
 class InputInfo(NamedTuple):
@@ -80,6 +81,17 @@ class OperationInfo(NamedTuple):
     inputs: list[InputInfo]
     outputs: list[OutputInfo]
     devices: list[str]
+    doc: str
+    library: str
+    """The path of the plugin that it came from, or ""."""
+
+
+class CheckReport(NamedTuple):
+    cases: int
+    """How many sets of inputs it ran on. With 0, nothing was checked."""
+    faults: list[str]
+    refusal: str
+    """If it refused some inputs, its reason for one set."""
 
 
 class EncoderInfo(NamedTuple):

@@ -82,7 +82,7 @@ nb::object run(const Encoder& self, nb::handle given_output, nb::handle ids, nb:
   {
     const WithoutGil unlocked;
     const auto after_batch = [&](std::size_t done) {
-      unlocked.with_gil([&] {
+      with_gil([&] {
         if (PyErr_CheckSignals() != 0) throw nb::python_error();
         if (!progress.is_none()) progress(done);
       });

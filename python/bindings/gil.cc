@@ -27,16 +27,16 @@ WithoutGil::~WithoutGil() {
   park_if_unwound([this] { PyEval_RestoreThread(state_); });
 }
 
-void WithoutGil::with_gil(const std::function<void()>& call) const {
+void with_gil(const std::function<void()>& call) {
   std::exception_ptr thrown;
   park_if_unwound([&] {
-    PyEval_RestoreThread(state_);
+    const PyGILState_STATE state = PyGILState_Ensure();
     try {
       call();
     } catch (const std::exception&) {
       thrown = std::current_exception();
     }
-    PyEval_SaveThread();
+    PyGILState_Release(state);
   });
   if (thrown) std::rethrow_exception(thrown);
 }

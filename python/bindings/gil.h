@@ -15,11 +15,11 @@ class WithoutGil {
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil();
 
-  /// Holds the GIL for one call.
-  void with_gil(const std::function<void()>& call) const;
-
  private:
   PyThreadState* state_;
 };
+
+/// Holds the GIL for one call, whether or not this thread has it already.
+void with_gil(const std::function<void()>& call);
 
 }  // namespace atb::python

@@ -15,8 +15,12 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object type = record_type("Error");
-    PyErr_SetObject(type.ptr(), type(to_str(error.what()), to_str(to_string(error.code()))).ptr());
+    nb::object raised = record_type("Error")(to_str(error.what()), to_str(to_string(error.code())));
+    if (const nb::object cause = take_cause(error.what()); cause.is_valid()) {
+      raised.attr("__cause__") = cause;
+      if (!nb::isinstance(cause, PyExc_Exception)) raised = cause;  // Such as KeyboardInterrupt.
+    }
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 
@@ -81,6 +85,7 @@ void bind_all(nb::module_& module) {
   bind_operations(module);
   bind_graph(module);
   bind_encoder(module);
+  bind_plugins(module);
   for (const char* name : {"Buffer", "Context", "Graph", "Operation", "Plan", "Tensor"}) {
     module.attr(name).attr("__module__") = "atb";
   }

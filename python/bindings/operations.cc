@@ -63,7 +63,7 @@ std::vector<Tensor> to_tensors(nb::handle given, const std::vector<Info>& infos,
 }
 
 TensorPack to_pack(const Operation& operation, nb::handle inputs, nb::handle out) {
-  TensorPack pack{.inputs = to_tensors(inputs, operation.info().inputs, "input")};
+  TensorPack pack{.inputs = to_inputs(operation, inputs)};
   if (!out.is_none()) pack.outputs = to_tensors(out, operation.info().outputs, "output");
   return pack;
 }
@@ -73,8 +73,7 @@ Buffer workspace_for(const Plan& plan, const Context& context) {
 }
 
 nb::list infer_shapes(const PyOperation& self, nb::handle inputs) {
-  return from_descs(
-      self.operation->infer_shapes(to_pack(*self.operation, inputs, nb::none()).inputs));
+  return from_descs(self.operation->infer_shapes(to_inputs(*self.operation, inputs)));
 }
 
 nb::object validate(const PyOperation& self, nb::handle inputs, nb::handle out) {
@@ -84,7 +83,7 @@ nb::object validate(const PyOperation& self, nb::handle inputs, nb::handle out) 
   } catch (const Error& error) {
     status = {error.code(), error.what()};
   }
-  return record_type("Status")(to_str(to_string(status.code())), to_str(status.message()));
+  return from_status(status);
 }
 
 Plan setup(const PyOperation& self, nb::handle inputs, nb::handle out, nb::handle given_context) {
@@ -164,6 +163,10 @@ void bind_plan(nb::module_& module) {
 }
 
 }  // namespace
+
+std::vector<Tensor> to_inputs(const Operation& operation, nb::handle inputs) {
+  return to_tensors(inputs, operation.info().inputs, "input");
+}
 
 void bind_operations(nb::module_& module) {
   bind_plan(module);

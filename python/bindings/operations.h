@@ -19,5 +19,12 @@ struct PyGraph : PyOperation {};
 void bind_operations(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_encoder(nb::module_& module);
+void bind_plugins(nb::module_& module);
+
+/// From a list of arrays, or a dict of them by name.
+std::vector<Tensor> to_inputs(const Operation& operation, nb::handle inputs);
+
+/// The exception of a Python function that the Error with this message stands for, if any.
+nb::object take_cause(std::string_view message);
 
 }  // namespace atb::python

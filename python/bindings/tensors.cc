@@ -115,13 +115,7 @@ Tensor to_present_tensor(nb::handle value, std::string_view what) {
 }
 
 Tensor zeros(nb::handle dtype, nb::handle shape) {
-  const std::string name = to_text(dtype, "dtype");
-  const Dims dims = to_integers(shape, "shape");
-  try {
-    return Tensor::zeros(find_type([&](DataType type) { return to_string(type) == name; }), dims);
-  } catch (const Error& error) {
-    throw Error(error.code(), "Tensor of " + repr_of(name) + ": " + error.what());
-  }
+  return Tensor::zeros(to_data_type(dtype), to_integers(shape, "shape"));
 }
 
 nb::object export_capsule(const Tensor& tensor, const nb::kwargs& options) {
@@ -147,6 +141,15 @@ Tensor to_tensor(nb::handle value, std::string_view what, std::optional<std::siz
   } catch (const Error& error) {
     throw Error(error.code(), std::string(what) + (index ? " " + std::to_string(*index) : "") +
                                   ": " + error.what());
+  }
+}
+
+DataType to_data_type(nb::handle value) {
+  const std::string name = to_text(value, "dtype");
+  try {
+    return find_type([&](DataType type) { return to_string(type) == name; });
+  } catch (const Error& error) {
+    throw Error(error.code(), "a tensor of " + repr_of(name) + ": " + error.what());
   }
 }
 

@@ -14,6 +14,9 @@ namespace atb::python {
 /// Errors call it `what`, followed by `index` if there is one.
 Tensor to_tensor(nb::handle value, std::string_view what, std::optional<std::size_t> index = {});
 
+/// From its name, such as "f32".
+DataType to_data_type(nb::handle value);
+
 /// A NumPy array, or an atb.Tensor if NumPy cannot hold it.
 nb::object from_tensor(const Tensor& tensor);
 

@@ -40,7 +40,7 @@ struct Parallel::Job {
     for (int i = 0; i < queue_count; ++i) {
       Queue& from = queue(thread + i);
       for (std::int64_t task = take(from); task < from.end; task = take(from)) {
-        function(state, task, scratch);
+        function(state, task, thread, scratch);
       }
     }
   }

@@ -30,8 +30,17 @@ class Parallel {
   /// others. If a task throws, so does this.
   template <class F>
   void tasks(std::int64_t count, const F& f) const {
-    run(count, &f, [](const void* state, std::int64_t task, std::byte* scratch) {
+    run(count, &f, [](const void* state, std::int64_t task, int /*thread*/, std::byte* scratch) {
       (*static_cast<const F*>(state))(task, scratch);
+    });
+  }
+
+  /// As `tasks`, but calls f(task, thread). No two calls at once have the same `thread`, which is
+  /// below threads().
+  template <class F>
+  void numbered_tasks(std::int64_t count, const F& f) const {
+    run(count, &f, [](const void* state, std::int64_t task, int thread, std::byte* /*scratch*/) {
+      (*static_cast<const F*>(state))(task, thread);
     });
   }
 
@@ -50,6 +59,11 @@ class Parallel {
     });
   }
 
+  /// At most `threads` of the same threads, with other scratch.
+  Parallel with(int threads, std::byte* scratch, std::size_t scratch_bytes) const {
+    return {pool_, std::min(threads, threads_), scratch, scratch_bytes};
+  }
+
   /// The same scratch, on the calling thread alone.
   Parallel serial() const { return {nullptr, 1, scratch_, scratch_bytes_}; }
 
@@ -58,7 +72,7 @@ class Parallel {
   // Enough that a thread which starts late or is preempted holds the others up only briefly.
   static constexpr std::int64_t kTasksPerThread = 4;
 
-  using TaskFunction = void (*)(const void* state, std::int64_t task, std::byte* scratch);
+  using TaskFunction = void (*)(const void* state, std::int64_t task, int thread, std::byte* scratch);
   struct Job;
   void run(std::int64_t count, const void* state, TaskFunction function) const;
 

@@ -68,6 +68,8 @@ class Program::Compiler {
     switch (node.op) {
       case Op::kInput:
         return read_input(static_cast<Slot>(node.input));
+      case Op::kConstant:
+        return constant(node.value, types_[id]);
       case Op::kNarrow:
         if (!core::is_float(types_[id])) return share(values_[node.args[0]]);
         [[fallthrough]];
@@ -97,6 +99,23 @@ class Program::Compiler {
     // This is filled once for a whole row of tiles, so nothing else may ever use its register.
     repeated_[index] = end_++;
     return share(emit(gather, input.dtype, repeated_[index]));
+  }
+
+  Held constant(double value, DataType type) {
+    if (core::is_float(type)) type = DataType::kF32;
+    Instruction fill{.gather = kernels::copy_kernel(isa_, size_of(type)),
+                     .args = {kLiteral, kLiteral, kLiteral}};
+    kernels::convert_kernel(isa_, DataType::kF64, type)(
+        {reinterpret_cast<const std::byte*>(&value), 0},
+        {reinterpret_cast<std::byte*>(&fill.literal), 0}, 1, 1);
+    for (const Instruction& earlier : program_.instructions_) {
+      if (earlier.args == fill.args && earlier.gather == fill.gather &&
+          earlier.literal == fill.literal) {
+        return share({earlier.result, type});
+      }
+    }
+    // Like an input with stride 0, it keeps its register.
+    return share(emit(fill, type, end_++));
   }
 
   Held apply(const Node& node) {

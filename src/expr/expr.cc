@@ -52,6 +52,14 @@ Id Expr::cast(Id arg, DataType to) {
   return append(nodes_, {.op = Op::kCast, .args = {arg}, .to = to});
 }
 
+Id Expr::constant(double value, DataType type) {
+  return append(nodes_, {.op = Op::kConstant, .to = type, .value = value});
+}
+
+Id Expr::constant_like(double value, Id like) {
+  return append(nodes_, {.op = Op::kConstant, .like = like, .value = value});
+}
+
 Id Expr::splice(const Expr& other, std::span<const Id> inputs) {
   if (other.nodes_.empty() || inputs.size() < other.input_count()) {
     core::fail(ErrorCode::kInternal, "spliced an expression of ", other.nodes_.size(),
@@ -62,6 +70,7 @@ Id Expr::splice(const Expr& other, std::span<const Id> inputs) {
   for (std::size_t i = 0; i < ids.size(); ++i) {
     Node node = other.nodes_[i];
     for (Id& arg : std::span(node.args).first(arity(node.op))) arg = ids[arg];
+    if (node.op == Op::kConstant) node.like = ids[node.like];
     ids[i] = node.op == Op::kInput ? inputs[node.input] : append(nodes_, node);
   }
   return ids.back();
@@ -79,37 +88,6 @@ DataType result_type(const Expr& expr, std::span<const DataType> inputs) {
   std::vector<DataType> types(expr.nodes().size());
   infer_types(expr, inputs, types);
   return types.back();
-}
-
-std::string to_string(const Expr& expr) {
-  const std::span<const Node> nodes = expr.nodes();
-  std::vector<int> uses(nodes.size());
-  for (const Node& node : nodes) {
-    for (const Id arg : args_of(node)) ++uses[arg];
-  }
-  std::string definitions;
-  int names = 0;
-  std::vector<std::string> texts(nodes.size());
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    const Node& node = nodes[i];
-    std::string& text = texts[i];
-    if (node.op == Op::kInput) {
-      text = core::cat("x", node.input);
-      continue;
-    }
-    text = node.op == Op::kCast ? to_string(node.to) : to_string(node.op);
-    const char* separator = "(";
-    for (const Id arg : args_of(node)) {
-      text.append(separator).append(texts[arg]);
-      separator = ", ";
-    }
-    text += ')';
-    if (uses[i] > 1) {
-      definitions += core::cat("t", names, " = ", text, "; ");
-      text = core::cat("t", names++);
-    }
-  }
-  return nodes.empty() ? "" : definitions + texts.back();
 }
 
 }  // namespace atb::expr

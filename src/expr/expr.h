@@ -23,6 +23,7 @@ inline constexpr std::size_t kMaxNodes = 128;
 /// Those that ElementwiseOp and Activation have mean the same here, and take the same types.
 enum class Op : std::uint8_t {
   kInput,
+  kConstant,
   kCast,
   /// f16 and bf16 values are carried in f32. This rounds one to its own type, as storing it would,
   /// so that a fused chain gives the bits that its operators give one by one.
@@ -49,7 +50,9 @@ struct Node {
   Op op = Op::kInput;
   std::array<Id, 3> args{};       ///< The first arity(op) are earlier nodes.
   std::int32_t input = 0;         ///< Of kInput.
-  DataType to = DataType::kNone;  ///< Of kCast.
+  DataType to = DataType::kNone;  ///< Of kCast, and of a kConstant with a type of its own.
+  Id like = 0;                    ///< The earlier node whose type any other kConstant has.
+  double value = 0;               ///< Of kConstant.
 
   friend bool operator==(const Node&, const Node&) = default;
 };
@@ -63,6 +66,10 @@ class Expr {
   Id input(std::size_t index);
   Id apply(Op op, std::initializer_list<Id> args);
   Id cast(Id arg, DataType to);
+  /// A number of a given type, or of whatever type an earlier node turns out to have. As f16 or
+  /// bf16 it keeps the precision of f32; as an integer or bool it must be exact.
+  Id constant(double value, DataType type);
+  Id constant_like(double value, Id like);
   /// Appends `other` with inputs[i] in place of its input i, and returns its result, which is then
   /// the last node unless `other` is a bare input.
   Id splice(const Expr& other, std::span<const Id> inputs);
@@ -80,8 +87,5 @@ class Expr {
 /// The type of the result. Throws if an op does not take its arguments' types. An absent input has
 /// the type kNone, which only the bounds of kClip may have; inputs past `inputs` are absent.
 DataType result_type(const Expr& expr, std::span<const DataType> inputs);
-
-/// The text form: "gelu(add(x0, x1))", with a name for each value that is used twice.
-std::string to_string(const Expr& expr);
 
 }  // namespace atb::expr

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <limits>
 
 #include "core/fail.h"
 #include "core/types.h"
@@ -15,6 +17,7 @@ constexpr bool kGivesBool = true;
 
 constexpr auto kOps = std::to_array<OpInfo>({
     {Op::kInput, "input", 0, kAny},
+    {Op::kConstant, "constant", 0, kAny},
     {Op::kCast, "cast", 1, kAny},
     {Op::kNarrow, "narrow", 1, kAny},
     {Op::kAdd, "add", 2, kNumber, &Kernels::add},
@@ -94,7 +97,26 @@ bool accepts(Takes takes, DataType type) {
   core::refuse(info.name, " got ", found, ", but needs ", needs, core::one_of(accepted));
 }
 
+bool holds_exactly(DataType type, double value) {
+  if (type == DataType::kBool) return value == 0 || value == 1;
+  return core::visit_integer(type, [&]<class T>(std::type_identity<T>) {
+    using Limits = std::numeric_limits<T>;
+    return value == std::trunc(value) && value >= static_cast<double>(Limits::min()) &&
+           value < std::ldexp(1.0, Limits::digits);
+  });
+}
+
+DataType type_of_constant(const Node& node, std::span<const DataType> types) {
+  const DataType type = node.to != DataType::kNone ? node.to : types[node.like];
+  if ((core::is_integer(type) || type == DataType::kBool) && !holds_exactly(type, node.value)) {
+    core::refuse("the number ", node.value, " is used as ", type,
+                 ", which cannot hold it; cast the other operand to a type that can");
+  }
+  return type;
+}
+
 DataType type_of(const Node& node, std::span<const DataType> types) {
+  if (node.op == Op::kConstant) return type_of_constant(node, types);
   const OpInfo& info = info_of(node.op);
   std::span<const Id> args = args_of(node);
   if (node.op == Op::kWhere) {
@@ -114,6 +136,8 @@ DataType type_of(const Node& node, std::span<const DataType> types) {
 }  // namespace
 
 const OpInfo& info_of(Op op) { return kOps.at(static_cast<std::size_t>(op)); }
+
+std::span<const OpInfo> all_ops() { return kOps; }
 
 void infer_types(const Expr& expr, std::span<const DataType> inputs, std::span<DataType> types) {
   const std::span<const Node> nodes = expr.nodes();

@@ -25,6 +25,7 @@ struct OpInfo {
 };
 
 const OpInfo& info_of(Op op);
+std::span<const OpInfo> all_ops();
 
 /// The earlier nodes that a node reads.
 inline std::span<const Id> args_of(const Node& node) {

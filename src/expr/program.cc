@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "core/shapes.h"
-
 #include "kernels/prefetch.h"
 
 namespace atb::expr {
@@ -96,7 +95,8 @@ inline void Program::run_instruction(const Instruction& instruction, Frame& fram
     instruction.convert(args[0], to, rows, frame.cols);
   } else {
     const int shift = std::countr_zero(instruction.result_bytes);
-    instruction.gather({.from = args[0].data,
+    const auto* const literal = reinterpret_cast<const std::byte*>(&instruction.literal);
+    instruction.gather({.from = a == kLiteral ? literal : args[0].data,
                         .from_row_stride = args[0].row_bytes >> shift,
                         .from_col_stride = col_bytes_[a] >> shift,
                         .to = to.data,
@@ -121,6 +121,8 @@ void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int
 void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows,
                         std::int64_t cols) const {
   Frame frame;
+  frame.data[kLiteral] = nullptr;
+  frame.row_bytes[kLiteral] = 0;
   const std::int64_t width = std::min(cols, rows == 1 ? tile_size_ : tile_width_);
   const std::int64_t height = rows * width <= tile_size_ ? rows : tile_size_ / width;
 

@@ -41,9 +41,10 @@ class Program {
  private:
   class Compiler;
 
-  /// Where a value lies: an input's index, kOutput, or a register after that.
+  /// Where a value lies: an input's index, kLiteral, kOutput, or a register after that.
   using Slot = std::uint8_t;
-  static constexpr Slot kOutput = kMaxInputs;
+  static constexpr Slot kLiteral = kMaxInputs;
+  static constexpr Slot kOutput = kLiteral + 1;
   static constexpr Slot kFirstRegister = kOutput + 1;
   /// Each node holds at most one register, each input may keep one, and a few are in passing.
   static constexpr std::size_t kMaxSlots = kFirstRegister + kMaxNodes + kMaxInputs + 4;
@@ -57,6 +58,7 @@ class Program {
     std::array<Slot, 3> args{};            ///< Those not needed repeat the first.
     Slot result = kOutput;
     std::uint8_t result_bytes = 0;  ///< Of one element.
+    std::uint64_t literal = 0;      ///< Starts with the element that a gather of kLiteral repeats.
   };
 
   struct Frame;
@@ -66,7 +68,7 @@ class Program {
 
   std::vector<Instruction> instructions_;
   std::uint32_t inputs_read_ = 0;                     ///< A bit for each.
-  std::array<std::int64_t, kMaxInputs> col_bytes_{};  ///< From one element of an input to the next.
+  std::array<std::int64_t, kOutput> col_bytes_{};  ///< From one element of an input to the next.
   std::int64_t out_bytes_ = 0;                        ///< Of one element.
   std::int64_t register_bytes_ = 0;
   std::int64_t tile_size_ = 0;   ///< The most elements in a tile.

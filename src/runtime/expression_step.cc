@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "expr/program.h"
+#include "expr/text.h"
 #include "runtime/blocks.h"
 
 namespace atb::runtime {

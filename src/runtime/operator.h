@@ -1,5 +1,5 @@
-// What implements an Operation. Built-in operators and graphs are all this one interface, and it is
-// all that a graph knows of its nodes when it fuses them and plans their memory.
+// What implements an Operation. Built-in operators, plugins and graphs are all this one interface,
+// and it is all that a graph knows of its nodes when it fuses them and plans their memory.
 #pragma once
 
 #include <cstddef>
@@ -65,6 +65,10 @@ class Operator {
   /// As `lower`, but `output` has the epilogue's type and receives its result.
   virtual void lower_with_epilogue(Builder& builder, Values inputs, const Epilogue& epilogue,
                                    const Value& output) const;
+
+  /// What a graph runs in this operator's place, if anything: an equal operator that it can fuse.
+  /// It does so whether or not it optimises, so that the bits are the same.
+  virtual const Operator* stand_in() const { return nullptr; }
 
   /// True if running it matters even when nothing reads its outputs. By default, if it updates an
   /// input. Such a node is never folded, merged or dropped.

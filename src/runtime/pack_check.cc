@@ -137,7 +137,7 @@ Extent extent_of(const PackSlot& slot, const Tensor& tensor, std::size_t index, 
 
 /// Calls f(slot, tensor, index, is_output) for each tensor that the pack lists.
 template <class F>
-void for_each_tensor(const PlanData& plan, const TensorPack& pack, const F& f) {
+void for_each_tensor(const PlanData& plan, const PackView& pack, const F& f) {
   for (std::size_t i = 0; i < pack.inputs.size(); ++i) f(plan.inputs[i], pack.inputs[i], i, false);
   for (std::size_t i = 0; i < pack.outputs.size(); ++i)
     f(plan.outputs[i], pack.outputs[i], i, true);
@@ -159,7 +159,7 @@ std::int64_t check_pack_bytes(const PlanData& plan) {
   return count <= kExtentsOnStack ? 0 : static_cast<std::int64_t>(count * sizeof(Extent));
 }
 
-void check_pack(const PlanData& plan, const TensorPack& pack, const Buffer& workspace) {
+void check_pack(const PlanData& plan, const PackView& pack, const Buffer& workspace) {
   if (pack.inputs.size() > plan.inputs.size() || pack.outputs.size() != plan.outputs.size()) {
     core::refuse("the pack has ", pack.inputs.size(), " inputs and ", pack.outputs.size(),
                  " outputs, but the plan is for ", plan.inputs.size(), " and ",

@@ -17,6 +17,6 @@ std::int64_t check_pack_bytes(const PlanData& plan);
 
 /// Throws unless the pack is laid out as the plan's was, the workspace is enough, and nothing that
 /// is written overlaps anything that is still needed.
-void check_pack(const PlanData& plan, const TensorPack& pack, const Buffer& workspace);
+void check_pack(const PlanData& plan, const PackView& pack, const Buffer& workspace);
 
 }  // namespace atb::runtime

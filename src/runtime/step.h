@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,10 +23,16 @@ struct Address {
   std::byte* fixed = nullptr;  ///< A constant, or null for an absent tensor.
 };
 
+/// A TensorPack that may lie on the stack.
+struct PackView {
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;
+};
+
 /// What a running step is given.
 class Call {
  public:
-  Call(const TensorPack& pack, std::byte* workspace, const Address* reads, const Address* writes,
+  Call(const PackView& pack, std::byte* workspace, const Address* reads, const Address* writes,
        const core::Parallel& parallel)
       : pack_(pack), workspace_(workspace), reads_(reads), writes_(writes), parallel_(parallel) {}
 
@@ -49,7 +56,7 @@ class Call {
     return static_cast<std::byte*>(tensors[at.index].data()) + at.offset;
   }
 
-  const TensorPack& pack_;
+  const PackView& pack_;
   std::byte* workspace_;
   const Address* reads_;
   const Address* writes_;

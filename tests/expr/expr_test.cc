@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "expr/text.h"
 #include "tests/support/checks.h"
 
 namespace atb::expr {

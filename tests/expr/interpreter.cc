@@ -50,6 +50,11 @@ Scalar cast(const Scalar& x, DataType to) {
   return wrapped(to, std::clamp(whole, least_of(to), least_of(to) + count_of_values(to) - 1));
 }
 
+Scalar constant(double value, DataType type) {
+  if (!is_real(type)) return {.type = type, .whole = static_cast<Wide>(value)};
+  return {.type = type, .real = type == DataType::kF64 ? value : static_cast<float>(value)};
+}
+
 Wide power(DataType type, Wide base, Wide exponent) {
   if (exponent == 0) return 1;
   if (exponent < 0) return base * base == 1 ? power(type, base, -exponent) : 0;
@@ -173,8 +178,12 @@ Tensor interpret(const expr::Expr& expr, const std::vector<Tensor>& inputs, cons
     for (std::size_t id = 0; id < values.size(); ++id) {
       const expr::Node& node = expr.nodes()[id];
       const auto [a, b, c] = node.args;
-      values[id] = node.op == kInput ? elements[node.input][i]
-                                     : evaluate(node, values[a], values[b], values[c], isa);
+      if (node.op == kConstant) {
+        values[id] = constant(node.value, node.to != DataType::kNone ? node.to : values[node.like].type);
+      } else {
+        values[id] = node.op == kInput ? elements[node.input][i]
+                                       : evaluate(node, values[a], values[b], values[c], isa);
+      }
     }
     reals.push_back(values.back().real);
     wholes.push_back(static_cast<std::int64_t>(values.back().whole));

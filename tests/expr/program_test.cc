@@ -5,6 +5,7 @@
 #include <random>
 
 #include "core/shapes.h"
+#include "expr/text.h"
 #include "tests/expr/interpreter.h"
 #include "tests/kernels/isas.h"
 #include "tests/support/checks.h"
@@ -85,10 +86,14 @@ class RandomExpression {
     return record(expr.input(inputs.size() - 1));
   }
 
-  /// An earlier value, a new input or a cast.
+  /// An earlier value, a number, a new input or a cast.
   Id operand(DataType type) {
     const auto earlier = static_cast<Id>(below(types_.size()));
     if (types_[earlier] == type) return earlier;
+    if (below(3) == 0) {
+      const double scale = is_real(type) ? -0.3 : 1;
+      return record(expr.constant(scale * static_cast<double>(below(type == kBool ? 2 : 4)), type));
+    }
     if (inputs.size() < expr::kMaxInputs && below(2) == 0) return new_input(type);
     return record(expr.cast(earlier, type));
   }
@@ -123,6 +128,18 @@ TEST(Program, RandomExpressionsMatchAPlainInterpreter) {
     const RandomExpression made(seed);
     expect_as_interpreted(made.expr, made.inputs, made.shape,
                           seed % 2 == 0 ? Striding::kPaddedRows : Striding::kContiguous);
+  }
+}
+
+TEST(Program, RandomExpressionsReadBackFromTheirText) {
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    const RandomExpression made(seed);
+    const std::vector<std::string> names(made.inputs.size());
+    const Expr read = expr::parse("v1: " + to_string(made.expr), names);
+    const core::Isa isa = host_isas()[0];
+    EXPECT_TRUE(same_bits(interpret(read, made.inputs, made.shape, isa),
+                          interpret(made.expr, made.inputs, made.shape, isa)))
+        << to_string(made.expr);
   }
 }
 
