@@ -19,8 +19,8 @@ Params with_defaults(const OperationInfo& info, const Params& given) {
   Params params;
   for (const ParamInfo& param : info.params) {
     const auto found = given.find(param.name);
-    params.emplace(param.name,
-                   found == given.end() ? param.default_value : checked_param(param, found->second));
+    params.emplace(param.name, found == given.end() ? param.default_value
+                                                    : checked_param(param, found->second));
   }
   for (const auto& [name, value] : given) {
     if (params.contains(name)) continue;

@@ -19,7 +19,8 @@ constexpr bool same(int value, E enumerator) {
 }
 static_assert(same(ATB_BOOL, DataType::kBool) && same(ATB_I64, DataType::kI64) &&
               same(ATB_F16, DataType::kF16) && same(ATB_F64, DataType::kF64));
-static_assert(same(ATB_NOT_FOUND, ErrorCode::kNotFound) && same(ATB_INTERNAL, ErrorCode::kInternal));
+static_assert(same(ATB_NOT_FOUND, ErrorCode::kNotFound) &&
+              same(ATB_INTERNAL, ErrorCode::kInternal));
 static_assert(same(ATB_PARAM_INT_LIST, ParamType::kIntList) && same(ATB_CUDA, DeviceType::kCuda));
 static_assert(ATB_MAX_RANK == kMaxRank);
 
@@ -129,9 +130,8 @@ Tensor read_tensor(const AtbTensor* tensor) {
 }
 
 OperationInfo read_info(const AtbOperator& op) {
-  OperationInfo info{.type = read_text(op.type),
-                     .summary = read_text(op.summary),
-                     .doc = read_text(op.doc)};
+  OperationInfo info{
+      .type = read_text(op.type), .summary = read_text(op.summary), .doc = read_text(op.doc)};
   if (info.type.empty()) refuse("an operator has no type, but needs one such as \"my.SoftCap\"");
   try {
     read_signature(op, info);

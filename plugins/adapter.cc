@@ -147,7 +147,8 @@ class Adapter final : public runtime::Operator {
       call.workspace_bytes = own_bytes;
       call.prepared = &prepared;
       call.parallel = &step.parallel();
-      if (prepared_bytes > 0) call.prepared_workspace = {workspace + prepared_offset, prepared_bytes};
+      if (prepared_bytes > 0)
+        call.prepared_workspace = {workspace + prepared_offset, prepared_bytes};
       op->naming_the_library([&] { call.invoke("execute", op->functions_.execute); });
     }
   };
@@ -275,10 +276,12 @@ class Adapter final : public runtime::Operator {
     for (std::size_t i = 0; i < descs.size(); ++i) {
       const OutputInfo& output = info_.outputs[i];
       const TensorDesc desc = read_desc(given[inputs.size() + i]);
-      if (desc.dtype == DataType::kNone) refuse("infer gave no type for output ", quote(output.name));
+      if (desc.dtype == DataType::kNone)
+        refuse("infer gave no type for output ", quote(output.name));
       if (desc != descs[i] && (stand_in() != nullptr || output.same_as_input)) {
         refuse("infer gave ", desc.dtype, " ", desc.shape, " for output ", quote(output.name),
-               ", but ", output.same_as_input ? "the input that it is has " : "its definition gives ",
+               ", but ",
+               output.same_as_input ? "the input that it is has " : "its definition gives ",
                descs[i].dtype, " ", descs[i].shape);
       }
       descs[i] = desc;
@@ -292,9 +295,9 @@ class Adapter final : public runtime::Operator {
                        .writes = {outputs.begin(), outputs.end()},
                        .in_place = info_.outputs[0].same_as_input ? 0 : traits_.in_place};
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      step.reads.push_back(takes_strides(i) ? inputs[i]
-                                            : contiguous(builder, inputs[i],
-                                                         "the plugin takes contiguous inputs"));
+      step.reads.push_back(
+          takes_strides(i) ? inputs[i]
+                           : contiguous(builder, inputs[i], "the plugin takes contiguous inputs"));
     }
     std::vector<std::vector<std::byte>> kept;
     Kernel kernel{.op = this, .tensors = show(inputs, kept), .input_count = inputs.size()};

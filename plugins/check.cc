@@ -98,26 +98,29 @@ class Checker {
     const std::vector<Tensor> refilled = run(*operation_, serial_, kOtherFill);
     if (find_unwritten(results, refilled)) return;
     if (const auto where = difference(results, refilled, false)) {
-      return add("unset", "reads memory that is unset or out of bounds, or does not give the same "
-                          "result twice: " + *where);
+      return add("unset",
+                 "reads memory that is unset or out of bounds, or does not give the same "
+                 "result twice: " +
+                     *where);
     }
     for (const Context& context : threaded_) {
       if (const auto where = difference(results, run(*operation_, context, kFill), false)) {
-        add("threads", cat("the result varies with threads: on 1 and on ", context.threads(), ", ",
-                           *where));
+        add("threads",
+            cat("the result varies with threads: on 1 and on ", context.threads(), ", ", *where));
       }
     }
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       if (!accepts_in_place(i, results)) continue;
       if (const auto where = difference(results, run(*operation_, serial_, kFill, i), false)) {
-        add("place", cat("the result differs in place of input ", quote(input_name(i)), ": ", *where));
+        add("place",
+            cat("the result differs in place of input ", quote(input_name(i)), ": ", *where));
       }
     }
     if (op_.stand_in() == nullptr) return;
     if (const auto where = difference(results, run(*in_graph(), serial_, kFill), true)) {
-      add("definition", cat("the kernel disagrees with the ",
-                            op_.stand_in()->expression() != nullptr ? "expression" : "subgraph",
-                            ": ", *where));
+      add("definition",
+          cat("the kernel disagrees with the ",
+              op_.stand_in()->expression() != nullptr ? "expression" : "subgraph", ": ", *where));
     }
   }
 

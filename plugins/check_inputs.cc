@@ -20,9 +20,8 @@ constexpr std::size_t kMostAttempts = 2000;
 constexpr std::size_t kSetsPerShape = 2;
 
 std::vector<Dims> first_shapes() {
-  return {{},      {1},     {67},     {0, 8},     {1, 1},        {5, 67},
-          {3, 64}, {8, 8},  {67, 67}, {2, 3, 33}, {2, 3, 5, 16}, {70001},
-          {515, 258}, {7, 33, 256}};
+  return {{},     {1},      {67},       {0, 8},        {1, 1},  {5, 67},    {3, 64},
+          {8, 8}, {67, 67}, {2, 3, 33}, {2, 3, 5, 16}, {70001}, {515, 258}, {7, 33, 256}};
 }
 
 std::vector<Dims> related_shapes(const Dims& shape) {

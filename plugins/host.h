@@ -55,8 +55,8 @@ class HostCall : public AtbCall {
   /// Keeps the first failure. Any thread may call it.
   std::int32_t fail(std::int32_t code, const char* message) const noexcept;
 
-  Traits* traits = nullptr;        ///< In `create`.
-  Prepared* preparing = nullptr;   ///< In `setup`.
+  Traits* traits = nullptr;            ///< In `create`.
+  Prepared* preparing = nullptr;       ///< In `setup`.
   const Prepared* prepared = nullptr;  ///< In `execute`, as are the next two.
   const core::Parallel* parallel = nullptr;
   Buffer prepared_workspace;

@@ -85,7 +85,8 @@ std::vector<Status> load_plugin_folders() {
   };
   for (const fs::path& folder : plugin_folders()) {
     attempt([&] {
-      for (const fs::path& file : libraries_in(folder)) attempt([&] { plugins::load_library(file); });
+      for (const fs::path& file : libraries_in(folder))
+        attempt([&] { plugins::load_library(file); });
     });
   }
   return failures;

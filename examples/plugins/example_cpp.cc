@@ -29,11 +29,12 @@ struct Snake final : plugin::Operator {
 // So is a subgraph. A graph takes in its nodes, so constant weights are packed and merged.
 struct GatedLinear final : plugin::Operator {
   static atb::OperationInfo declare() {
-    return {.type = "example.GatedLinear",
-            .summary = "activation(x * gate^T) times x * up^T, element by element.",
-            .params = {{"activation", atb::ParamType::kString, "silu", {"silu", "gelu"}}},
-            .inputs = {{"x", {DataType::kF32}}, {"gate", {DataType::kF32}}, {"up", {DataType::kF32}}},
-            .outputs = {{"y"}}};
+    return {
+        .type = "example.GatedLinear",
+        .summary = "activation(x * gate^T) times x * up^T, element by element.",
+        .params = {{"activation", atb::ParamType::kString, "silu", {"silu", "gelu"}}},
+        .inputs = {{"x", {DataType::kF32}}, {"gate", {DataType::kF32}}, {"up", {DataType::kF32}}},
+        .outputs = {{"y"}}};
   }
 
   explicit GatedLinear(const atb::Params& params)
@@ -68,14 +69,15 @@ struct Median final : plugin::Operator {
     const auto* x = call.input(0).data<const float>();
     auto* median = call.output(0).data<float>();
     const auto less = [](float a, float b) { return a < b || (!std::isnan(a) && std::isnan(b)); };
-    call.parallel_for(call.output(0).size(), 8, [&](std::int64_t begin, std::int64_t end, int thread) {
-      float* const row = call.workspace<float>() + thread * width;
-      for (std::int64_t i = begin; i < end; ++i) {
-        std::copy_n(x + i * width, width, row);
-        std::nth_element(row, row + (width - 1) / 2, row + width, less);
-        median[i] = row[(width - 1) / 2];
-      }
-    });
+    call.parallel_for(call.output(0).size(), 8,
+                      [&](std::int64_t begin, std::int64_t end, int thread) {
+                        float* const row = call.workspace<float>() + thread * width;
+                        for (std::int64_t i = begin; i < end; ++i) {
+                          std::copy_n(x + i * width, width, row);
+                          std::nth_element(row, row + (width - 1) / 2, row + width, less);
+                          median[i] = row[(width - 1) / 2];
+                        }
+                      });
   }
 };
 

@@ -20,8 +20,7 @@ void check_node_count(const GraphParam& param) {
   std::size_t count = 0;
   for (const atb::Node& node : param.nodes) {
     const auto& operation = node.operation.get();
-    const Graph* nested =
-        operation ? runtime::param_of<Graph>(operator_of(*operation)) : nullptr;
+    const Graph* nested = operation ? runtime::param_of<Graph>(operator_of(*operation)) : nullptr;
     count += nested != nullptr ? nested->nodes.size() : 1;
   }
   if (count > kMaxNodes) {

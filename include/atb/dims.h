@@ -57,7 +57,8 @@ class Dims {
  private:
   // Inline, since plugins use this class without linking to libatb.
   [[noreturn, gnu::cold, gnu::noinline]] static void refuse_rank() {
-    throw Error(ErrorCode::kLimitExceeded, "a tensor's rank is at most 8, but this one has more axes");
+    throw Error(ErrorCode::kLimitExceeded,
+                "a tensor's rank is at most 8, but this one has more axes");
   }
 
   std::size_t size_ = 0;

@@ -40,8 +40,8 @@ class ATB_API Plan {
   std::shared_ptr<const runtime::PlanData> data_;
 };
 
-/// An operator, a graph or a plugin. It is immutable, so any number of threads may use one at once, each
-/// with its own outputs and workspace. Failures throw Error.
+/// An operator, a graph or a plugin. It is immutable, so any number of threads may use one at once,
+/// each with its own outputs and workspace. Failures throw Error.
 class ATB_API Operation {
  public:
   Operation(const Operation&) = delete;

@@ -85,7 +85,7 @@ typedef struct AtbParam {
   size_t struct_size;
   const char* name;
   int32_t type;
-  int32_t unset; /**< If not 0 there is no value. Only a param declared so can be left so. */
+  int32_t unset;   /**< If not 0 there is no value. Only a param declared so can be left so. */
   int64_t integer; /**< An int, or a bool as 0 or 1. */
   double number;
   const char* text;
@@ -185,7 +185,7 @@ typedef struct AtbHost {
 struct AtbCall {
   size_t struct_size;
   const AtbHost* host;
-  void* state; /**< What `create` made. */
+  void* state;                   /**< What `create` made. */
   const AtbParam* const* params; /**< All that are declared, in that order. */
   size_t param_count;
   /* From `infer` on. There is an input for each that is declared, and more if one is variadic. */
@@ -239,7 +239,8 @@ typedef struct AtbPlugin {
   const char* error;
 } AtbPlugin;
 
-/** The one symbol that a plugin exports. What it returns must stay valid until it is next called. */
+/** The one symbol that a plugin exports. What it returns must stay valid until it is next called.
+ */
 __attribute__((visibility("default"))) const AtbPlugin* atb_plugin(void);
 
 #ifdef __cplusplus

@@ -268,8 +268,8 @@ struct Library {
 }  // namespace atb::plugin
 
 /// Exports these classes, each derived from atb::plugin::Operator. Use it once in a library.
-#define ATB_PLUGIN(...)                                                 \
-  extern "C" const AtbPlugin* atb_plugin() {                            \
+#define ATB_PLUGIN(...)                                                \
+  extern "C" const AtbPlugin* atb_plugin() {                           \
     static const ::atb::plugin::detail::Library<__VA_ARGS__> kLibrary; \
-    return &kLibrary.plugin;                                            \
+    return &kLibrary.plugin;                                           \
   }

@@ -112,7 +112,9 @@ def _read_inputs(path: str) -> Any:
 
 def _run_child(request: str, seconds: float) -> tuple[int, list[str]]:
     # -c would put the working directory on the path, and a file there could pass for a module.
-    script = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m._child(sys.argv[1])"
+    script = (
+        f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m._child(sys.argv[1])"
+    )
     try:
         child = subprocess.run(
             [sys.executable, "-c", script, request], stdout=subprocess.PIPE, timeout=seconds

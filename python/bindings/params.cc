@@ -67,8 +67,8 @@ nb::object from_info(const OperationInfo& info) {
   nb::list params;
   for (const ParamInfo& param : info.params) {
     params.append(record_type("ParamInfo")(to_str(param.name), name_of(param.type),
-                                           from_param(param.default_value),
-                                           to_list(param.choices), to_str(param.doc)));
+                                           from_param(param.default_value), to_list(param.choices),
+                                           to_str(param.doc)));
   }
   nb::list inputs;
   for (const InputInfo& input : info.inputs) {
@@ -86,7 +86,8 @@ nb::object from_info(const OperationInfo& info) {
         record_type("OutputInfo")(to_str(output.name), output.optional, output.variadic, same_as));
   }
   return record_type("OperationInfo")(to_str(info.type), to_str(info.summary), params, inputs,
-                                      outputs, to_list(info.devices), to_str(info.doc), to_str(info.library));
+                                      outputs, to_list(info.devices), to_str(info.doc),
+                                      to_str(info.library));
 }
 
 nb::object from_status(const Status& status) {

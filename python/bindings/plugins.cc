@@ -109,7 +109,8 @@ class FunctionOperation final : public PluginOperation {
     const nb::tuple items = to_items(returned, "what " + what + " returns", "a tuple");
     if (items.size() == count) return items;
     throw Error(ErrorCode::kInvalidArgument, what + " returned " + std::to_string(items.size()) +
-                                                 " items for " + std::to_string(count) + " outputs");
+                                                 " items for " + std::to_string(count) +
+                                                 " outputs");
   }
 
   void store(nb::handle value, std::size_t i, const plugin::TensorView& output) const {
@@ -121,7 +122,8 @@ class FunctionOperation final : public PluginOperation {
         return std::string(to_string(tensor.dtype())) + " " + to_string(tensor.shape());
       };
       throw Error(ErrorCode::kInvalidArgument, what + " is " + text(result) + ", but must be " +
-                                                   text(output) + "; pass infer= to declare another");
+                                                   text(output) +
+                                                   "; pass infer= to declare another");
     }
     copy(result, {output.dtype(), output.shape(), output.data()});
   }

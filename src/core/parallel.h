@@ -72,7 +72,8 @@ class Parallel {
   // Enough that a thread which starts late or is preempted holds the others up only briefly.
   static constexpr std::int64_t kTasksPerThread = 4;
 
-  using TaskFunction = void (*)(const void* state, std::int64_t task, int thread, std::byte* scratch);
+  using TaskFunction = void (*)(const void* state, std::int64_t task, int thread,
+                                std::byte* scratch);
   struct Job;
   void run(std::int64_t count, const void* state, TaskFunction function) const;
 

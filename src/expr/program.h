@@ -67,9 +67,9 @@ class Program {
   void run_instruction(const Instruction& instruction, Frame& frame) const;
 
   std::vector<Instruction> instructions_;
-  std::uint32_t inputs_read_ = 0;                     ///< A bit for each.
+  std::uint32_t inputs_read_ = 0;                  ///< A bit for each.
   std::array<std::int64_t, kOutput> col_bytes_{};  ///< From one element of an input to the next.
-  std::int64_t out_bytes_ = 0;                        ///< Of one element.
+  std::int64_t out_bytes_ = 0;                     ///< Of one element.
   std::int64_t register_bytes_ = 0;
   std::int64_t tile_size_ = 0;   ///< The most elements in a tile.
   std::int64_t tile_width_ = 0;  ///< The most columns in a tile, unless there is only one row.

@@ -119,8 +119,8 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Operator>&
   builder.set_origin({.covers = op.info().type});
   for (std::size_t i = 0; i < descs.size(); ++i) {
     const OutputInfo& info = output_info(op, i);
-    Value target = pack.outputs.empty() ? value_of(descs[i], info.name)
-                                        : value_of(pack.outputs[i], info.name);
+    Value target =
+        pack.outputs.empty() ? value_of(descs[i], info.name) : value_of(pack.outputs[i], info.name);
     if (info.same_as_input) {
       target.strides = inputs[*info.same_as_input].strides;
     } else {

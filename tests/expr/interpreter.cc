@@ -179,7 +179,8 @@ Tensor interpret(const expr::Expr& expr, const std::vector<Tensor>& inputs, cons
       const expr::Node& node = expr.nodes()[id];
       const auto [a, b, c] = node.args;
       if (node.op == kConstant) {
-        values[id] = constant(node.value, node.to != DataType::kNone ? node.to : values[node.like].type);
+        values[id] =
+            constant(node.value, node.to != DataType::kNone ? node.to : values[node.like].type);
       } else {
         values[id] = node.op == kInput ? elements[node.input][i]
                                        : evaluate(node, values[a], values[b], values[c], isa);

@@ -25,7 +25,8 @@ TEST(ExpressionText, HasTheUsualPrecedence) {
 }
 
 TEST(ExpressionText, NamesValuesAndParams) {
-  EXPECT_EQ(again("t = a / cap; t = t * t; t + count * on;"), "t0 = div(x0, 30); add(mul(t0, t0), 2)");
+  EXPECT_EQ(again("t = a / cap; t = t * t; t + count * on;"),
+            "t0 = div(x0, 30); add(mul(t0, t0), 2)");
   EXPECT_EQ(again("t = a + b; unused = exp(t); t"), "t0 = add(x0, x1); narrow(t0)");
   EXPECT_EQ(again("a * sqrt(1 / 16) + -inf"), "add(mul(x0, 0.25), -inf)");
 }

@@ -52,9 +52,11 @@ class Double final : public atb::plugin::Operator {
 
   static atb::plugin::Traits traits_for(const std::string& fault) {
     if (fault == "expression") return {.expression = "v1: 2.002 * x"};
-    if (fault == "subgraph") return {.nodes = {{"Elementwise", {{"op", "mul"}}, {"x", "x"}, {"y"}}}};
+    if (fault == "subgraph")
+      return {.nodes = {{"Elementwise", {{"op", "mul"}}, {"x", "x"}, {"y"}}}};
     if (fault == "none") return {.expression = "v1: x + x", .in_place = {0}};
-    return {.in_place = fault == "in_place" ? std::vector<std::size_t>{0} : std::vector<std::size_t>{}};
+    return {.in_place =
+                fault == "in_place" ? std::vector<std::size_t>{0} : std::vector<std::size_t>{}};
   }
 
   // The usual mistake: a partial sum for each thread.

@@ -82,7 +82,8 @@ class Throws final : public plugin::Operator {
     call.parallel_for(8, 1, [&](std::int64_t, std::int64_t) { reach("task"); });
     if (where_ == "index") throw atb::Error(atb::ErrorCode::kOutOfRange, "id 9 is too large");
     if (where_ == "memory") throw std::bad_alloc();
-    if (where_ == "integer") throw 7;  // NOLINT(bugprone-std-exception-baseclass): that is the test.
+    if (where_ == "integer")
+      throw 7;  // NOLINT(bugprone-std-exception-baseclass): that is the test.
   }
 
  private:

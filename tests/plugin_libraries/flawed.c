@@ -27,13 +27,14 @@ static int32_t execute(const AtbCall* call) {
 
 const AtbPlugin* atb_plugin(void) {
   static const char* const kChoices[] = {"left", "right"};
-  static const AtbParam kParam = {sizeof(AtbParam), "side",           ATB_PARAM_STRING,
-                                  .text = "up",     .choices = kChoices, .choice_count = 2};
+  static const AtbParam kParam = {sizeof(AtbParam),    "side",
+                                  ATB_PARAM_STRING,    .text = "up",
+                                  .choices = kChoices, .choice_count = 2};
   static const AtbInput kInput = {sizeof(AtbInput), .name = "x"};
   static const AtbOutput kOutput = {sizeof(AtbOutput), "y"};
   static AtbOperator operators[2];
   static AtbPlugin plugin = {sizeof(AtbPlugin), ATB_PLUGIN_ABI_VERSION, operators, 2, NULL};
-  const AtbOperator sound = {sizeof(AtbOperator), NAME ".Sound",     .inputs = &kInput,
+  const AtbOperator sound = {sizeof(AtbOperator), NAME ".Sound",       .inputs = &kInput,
                              .input_count = 1,    .outputs = &kOutput, .output_count = 1,
                              .execute = execute};
   AtbOperator* const second = &operators[1];

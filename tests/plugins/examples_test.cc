@@ -113,7 +113,8 @@ TEST_F(ExamplePlugins, Median) {
   const auto median = make_operation("example.Median");
   expect_result(median, {x}, expected, 0);
   EXPECT_TRUE(throws_error([&] { median->run({Tensor::zeros(kF32, {})}, Context()); },
-                           {"libexample_cpp.so", "needs a last axis"}, ErrorCode::kInvalidArgument));
+                           {"libexample_cpp.so", "needs a last axis"},
+                           ErrorCode::kInvalidArgument));
 }
 
 TEST_F(ExamplePlugins, Entropy) {

@@ -58,11 +58,11 @@ TEST_F(Library, AWrongParamNamesTheLibraryAndTheCause) {
 
 TEST_F(Library, AnExceptionBecomesAnErrorThatNamesTheNodeAndTheLibrary) {
   const auto run = [&](const std::string& where) {
-    make_operation(GraphParam{.inputs = {"x"},
-                              .outputs = {"out"},
-                              .nodes = {{make_operation("features.Throws", {{"where", where}}),
-                                         {"x"},
-                                         {"out"}}}})
+    make_operation(
+        GraphParam{
+            .inputs = {"x"},
+            .outputs = {"out"},
+            .nodes = {{make_operation("features.Throws", {{"where", where}}), {"x"}, {"out"}}}})
         ->run({Tensor::from<float>({1})}, context);
   };
   const std::string name = library("features");

@@ -80,7 +80,8 @@ TEST_F(Loading, NamesBothVersionsOfTheAbi) {
 }
 
 TEST_F(Loading, NamesAMissingSymbol) {
-  expect_refusal(library("flaw_undefined_symbol"), {"undefined symbol", "defined_nowhere"}, kBadFile);
+  expect_refusal(library("flaw_undefined_symbol"), {"undefined symbol", "defined_nowhere"},
+                 kBadFile);
 }
 
 TEST_F(Loading, NamesADuplicateAndItsOwner) {
@@ -97,7 +98,8 @@ TEST_F(Loading, NamesWhatIsWrongInADeclaration) {
   expect_refusal(library("flaw_no_execute"), {"no_execute.Second", "no execute"}, kInvalidArgument);
   expect_refusal(library("flaw_no_size"), {"struct_size of an operator is 0"}, kInvalidArgument);
   expect_refusal(library("flaw_null_inputs"), {"null_inputs.Second", "null"}, kInvalidArgument);
-  expect_refusal(library("flaw_bad_default"), {"'side' is 'up'", "left or right"}, kInvalidArgument);
+  expect_refusal(library("flaw_bad_default"), {"'side' is 'up'", "left or right"},
+                 kInvalidArgument);
   expect_refusal(library("flaw_refuses"), {"it needs a licence file"}, kInvalidArgument);
 }
 
@@ -141,7 +143,8 @@ TEST_F(Loading, RunsAPluginWhoseStructsAreShorter) {
   EXPECT_THAT(load_plugin(library("short_structs")), ElementsAre("old.Refuse", "old.Combine"));
   const Tensor a = Tensor::from<float>({1, 2});
   const Tensor b = Tensor::from<float>({10, 20});
-  EXPECT_TRUE(near(make_operation("old.Combine", {{"q", 5}})->run({a, b}, Context())[0], {52, 104}));
+  EXPECT_TRUE(
+      near(make_operation("old.Combine", {{"q", 5}})->run({a, b}, Context())[0], {52, 104}));
   EXPECT_TRUE(throws_error([&] { make_operation("old.Refuse")->run({a}, Context()); },
                            {"old.Refuse", "not today"}, kUnsupported));
   const OperationInfo& info = operation_info("old.Combine");

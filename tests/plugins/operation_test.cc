@@ -55,10 +55,10 @@ std::shared_ptr<Operation> make(Recipe recipe) {
 /// relu(x), then the operation, then relu again.
 std::shared_ptr<Operation> between_relus(const std::shared_ptr<Operation>& operation) {
   const ActivationParam relu{.activation = Activation::kRelu};
-  return make_operation(GraphParam{
-      .inputs = {"x"},
-      .outputs = {"z"},
-      .nodes = {{relu, {"x"}, {"a"}}, {operation, {"a"}, {"b"}}, {relu, {"b"}, {"z"}}}});
+  return make_operation(
+      GraphParam{.inputs = {"x"},
+                 .outputs = {"z"},
+                 .nodes = {{relu, {"x"}, {"a"}}, {operation, {"a"}, {"b"}}, {relu, {"b"}, {"z"}}}});
 }
 
 class UserOperation : public testing::Test {
@@ -106,7 +106,8 @@ TEST_F(UserOperation, GetsContiguousInputsUnlessItTakesStrides) {
                                EXPECT_EQ(call.input(0).data(), x.data());
                              }});
   strided->run({transposed}, context);
-  EXPECT_THAT(strided->setup({.inputs = {transposed}}, context).kernels(), ElementsAre("plugin_Mine"));
+  EXPECT_THAT(strided->setup({.inputs = {transposed}}, context).kernels(),
+              ElementsAre("plugin_Mine"));
 }
 
 TEST_F(UserOperation, WorksInPlaceOnlyIfItSaysSo) {
@@ -140,21 +141,25 @@ TEST_F(UserOperation, TakesOptionalAndVariadicInputsAndGivesSeveralOutputs) {
 }
 
 TEST_F(UserOperation, ReadsAnInputThatDecidesShapes) {
-  const auto ones = make(
-      {.info = {.type = "Ones",
-                .inputs = {{.name = "shape", .data_types = {kI64}, .decides_shape = true}},
-                .outputs = {{"y"}}},
-       .infer =
-           [](const plugin::Inputs& inputs) {
-             const auto* sizes = inputs.input(0).data<const std::int64_t>();
-             return std::vector<TensorDesc>{{kF32, {sizes[0], sizes[1]}}};
-           },
-       .compute =
-           [](const Call& call) { std::fill_n(call.output(0).data<float>(), call.output(0).size(), 1); }});
+  const auto ones =
+      make({.info = {.type = "Ones",
+                     .inputs = {{.name = "shape", .data_types = {kI64}, .decides_shape = true}},
+                     .outputs = {{"y"}}},
+            .infer =
+                [](const plugin::Inputs& inputs) {
+                  const auto* sizes = inputs.input(0).data<const std::int64_t>();
+                  return std::vector<TensorDesc>{{kF32, {sizes[0], sizes[1]}}};
+                },
+            .compute =
+                [](const Call& call) {
+                  std::fill_n(call.output(0).data<float>(), call.output(0).size(), 1);
+                }});
   const Tensor sizes = Tensor::from<std::int64_t>({2, 9, 3});
   EXPECT_EQ(ones->run({view(sizes, {2}, {2})}, context)[0].shape(), (Dims{2, 3}));
-  EXPECT_TRUE(throws_error([&] { ones->infer_shapes({Tensor(kI64, {2}, nullptr)}); }, {"its data"}));
-  EXPECT_TRUE(throws_error([&] { ones->run({Tensor::from<std::int64_t>({2, -1})}, context); }, {"Ones"}));
+  EXPECT_TRUE(
+      throws_error([&] { ones->infer_shapes({Tensor(kI64, {2}, nullptr)}); }, {"its data"}));
+  EXPECT_TRUE(
+      throws_error([&] { ones->run({Tensor::from<std::int64_t>({2, -1})}, context); }, {"Ones"}));
 }
 
 TEST_F(UserOperation, UpdatesAnInputWhateverItsStrides) {
@@ -170,10 +175,11 @@ TEST_F(UserOperation, UpdatesAnInputWhateverItsStrides) {
 TEST_F(UserOperation, WithAnEffectIsNeverFoldedMergedOrDropped) {
   for (const bool has_effect : {false, true}) {
     std::atomic<int> calls = 0;
-    const auto counted = make({.traits = {.has_effect = has_effect}, .compute = [&](const Call& call) {
-                                 ++calls;
-                                 negate(call);
-                               }});
+    const auto counted =
+        make({.traits = {.has_effect = has_effect}, .compute = [&](const Call& call) {
+                ++calls;
+                negate(call);
+              }});
     const auto graph = make_operation(GraphParam{.inputs = {"x"},
                                                  .outputs = {"a", "b", "c"},
                                                  .constants = {{"k", x}},
@@ -198,9 +204,11 @@ TEST_F(UserOperation, TasksAreCutAlikeOnAnyThreadsAndOwnTheirThreadNumber) {
       ends.at(begin / 7) = end;
       --busy.at(thread);
     };
-    make({.compute = [&](const Call& call) { call.parallel_for(100, 7, task); }})
-        ->run({x}, Context({.threads = threads}));
-    for (std::int64_t i = 0; i < 15; ++i) EXPECT_EQ(ends[i], std::min<std::int64_t>(7 * i + 7, 100));
+    make({.compute = [&](const Call& call) {
+      call.parallel_for(100, 7, task);
+    }})->run({x}, Context({.threads = threads}));
+    for (std::int64_t i = 0; i < 15; ++i)
+      EXPECT_EQ(ends[i], std::min<std::int64_t>(7 * i + 7, 100));
   }
 }
 
@@ -281,7 +289,8 @@ TEST_F(UserOperation, AGraphFusesItsExpressionAndStillAsksItsInfer) {
   Recipe recipe{.traits = {.expression = "v1: 3 - x"}};
   EXPECT_THAT(make(recipe)->setup({.inputs = {x}}, context).kernels(), ElementsAre("plugin_Mine"));
   const auto graph = between_relus(make(recipe));
-  EXPECT_THAT(graph->setup({.inputs = {x}}, context).kernels(), ElementsAre(StartsWith("elementwise")));
+  EXPECT_THAT(graph->setup({.inputs = {x}}, context).kernels(),
+              ElementsAre(StartsWith("elementwise")));
   EXPECT_TRUE(near(graph->run({x}, context)[0], {2, 3, 0, 3}));
 
   recipe.infer = [](const auto&) { return std::vector<TensorDesc>{{kF32, {4}}}; };
@@ -291,11 +300,13 @@ TEST_F(UserOperation, AGraphFusesItsExpressionAndStillAsksItsInfer) {
 
 TEST_F(UserOperation, AGraphTakesInItsSubgraphWithCopiedConstants) {
   float limit = 2;
-  const auto operation = make({.traits = {.nodes = {{"Elementwise", {{"op", "min"}}, {"x", "k"}, {"y"}}},
-                                          .constants = {{"k", {{kF32, {}}, &limit}}}}});
+  const auto operation =
+      make({.traits = {.nodes = {{"Elementwise", {{"op", "min"}}, {"x", "k"}, {"y"}}},
+                       .constants = {{"k", {{kF32, {}}, &limit}}}}});
   limit = 0;
   const auto graph = between_relus(operation);
-  EXPECT_THAT(graph->setup({.inputs = {x}}, context).kernels(), ElementsAre(StartsWith("elementwise")));
+  EXPECT_THAT(graph->setup({.inputs = {x}}, context).kernels(),
+              ElementsAre(StartsWith("elementwise")));
   EXPECT_TRUE(near(graph->run({x}, context)[0], {1, 0, 2, 0}));
 }
 
@@ -305,10 +316,11 @@ TEST_F(UserOperation, CannotChangeTheRoundingOfLaterSteps) {
     std::fesetround(FE_UPWARD);
   }});
   const auto graph = [&](const std::shared_ptr<Operation>& first) {
-    return make_operation(GraphParam{
-        .inputs = {"x"},
-        .outputs = {"z"},
-        .nodes = {{first, {"x"}, {"y"}}, {ElementwiseParam{.op = ElementwiseOp::kExp}, {"y"}, {"z"}}}});
+    return make_operation(
+        GraphParam{.inputs = {"x"},
+                   .outputs = {"z"},
+                   .nodes = {{first, {"x"}, {"y"}},
+                             {ElementwiseParam{.op = ElementwiseOp::kExp}, {"y"}, {"z"}}}});
   };
   EXPECT_TRUE(same_bits(graph(careless)->run({x}, context), graph(make({}))->run({x}, context)));
   EXPECT_EQ(std::fegetround(), FE_TONEAREST);

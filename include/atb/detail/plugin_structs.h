@@ -113,8 +113,8 @@ class Structs {
     return each(from, [&](const Node& node) {
       const AtbParam* const params =
           each(node.params, [&](const auto& entry) { return param(entry.first, entry.second); });
-      return AtbNode{sizeof(AtbNode),    text(node.type),    params,
-                     node.params.size(), texts(node.inputs), node.inputs.size(),
+      return AtbNode{sizeof(AtbNode),     text(node.type),    params,
+                     node.params.size(),  texts(node.inputs), node.inputs.size(),
                      texts(node.outputs), node.outputs.size()};
     });
   }
@@ -221,7 +221,8 @@ class Structs {
   template <class T>
   T* keep(std::vector<T> items) {
     // Not make_shared, whose unique symbol in libstdc++ would stop a library from being closed.
-    const std::shared_ptr<std::vector<T>> kept(new std::vector<T>(std::move(items)));  // NOLINT(modernize-make-shared)
+    const std::shared_ptr<std::vector<T>> kept(
+        new std::vector<T>(std::move(items)));  // NOLINT(modernize-make-shared)
     owned_.push_back(kept);
     return kept->data();
   }
