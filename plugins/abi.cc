@@ -7,6 +7,23 @@
 #include "ops/registry.h"
 
 namespace atb::plugins {
+
+// A field added into padding at the end would not change struct_size.
+#define ATB_ENDS_WITH(Struct, field) \
+  static_assert(offsetof(Struct, field) + sizeof(Struct::field) == sizeof(Struct))
+ATB_ENDS_WITH(AtbTensor, strides);
+ATB_ENDS_WITH(AtbParam, choice_count);
+ATB_ENDS_WITH(AtbInput, output);
+ATB_ENDS_WITH(AtbOutput, name);
+ATB_ENDS_WITH(AtbNode, output_count);
+ATB_ENDS_WITH(AtbConstant, tensor);  // NOLINT(bugprone-sizeof-expression): the pointer's is meant.
+ATB_ENDS_WITH(AtbTraits, reserved);
+ATB_ENDS_WITH(AtbHost, parallel_for);
+ATB_ENDS_WITH(AtbCall, stream);
+ATB_ENDS_WITH(AtbOperator, destroy);
+ATB_ENDS_WITH(AtbPlugin, error);
+#undef ATB_ENDS_WITH
+
 namespace {
 
 using core::quote;
@@ -17,11 +34,12 @@ template <class E>
 constexpr bool same(int value, E enumerator) {
   return value == static_cast<int>(enumerator);
 }
-static_assert(same(ATB_BOOL, DataType::kBool) && same(ATB_I64, DataType::kI64) &&
-              same(ATB_F16, DataType::kF16) && same(ATB_F64, DataType::kF64));
-static_assert(same(ATB_NOT_FOUND, ErrorCode::kNotFound) &&
-              same(ATB_INTERNAL, ErrorCode::kInternal));
-static_assert(same(ATB_PARAM_INT_LIST, ParamType::kIntList) && same(ATB_CUDA, DeviceType::kCuda));
+static_assert(same(ATB_TYPE_BOOL, DataType::kBool) && same(ATB_TYPE_I64, DataType::kI64) &&
+              same(ATB_TYPE_F16, DataType::kF16) && same(ATB_TYPE_F64, DataType::kF64));
+static_assert(same(ATB_ERROR_NOT_FOUND, ErrorCode::kNotFound) &&
+              same(ATB_ERROR_INTERNAL, ErrorCode::kInternal));
+static_assert(same(ATB_PARAM_INT_LIST, ParamType::kIntList) &&
+              same(ATB_DEVICE_CUDA, DeviceType::kCuda));
 static_assert(ATB_MAX_RANK == kMaxRank);
 
 ParamValue read_value(const AtbParam& param) {
@@ -45,17 +63,18 @@ ParamInfo read_param(const AtbParam& param) {
 
 InputInfo read_input(const AtbInput& input) {
   InputInfo info{.name = read_text(input.name),
-                 .optional = (input.flags & ATB_OPTIONAL) != 0,
-                 .variadic = (input.flags & ATB_VARIADIC) != 0,
-                 .decides_shape = (input.flags & ATB_DECIDES_SHAPE) != 0,
-                 .updated = (input.flags & ATB_UPDATED) != 0};
+                 .optional = (input.flags & ATB_INPUT_OPTIONAL) != 0,
+                 .variadic = (input.flags & ATB_INPUT_VARIADIC) != 0,
+                 .decides_shape = (input.flags & ATB_INPUT_DECIDES_SHAPE) != 0,
+                 .updated = (input.flags & ATB_INPUT_UPDATED) != 0};
   std::uint64_t unknown = input.data_types;
-  for (int type = ATB_BOOL; type <= ATB_F64; ++type) {
+  for (int type = ATB_TYPE_BOOL; type <= ATB_TYPE_F64; ++type) {
     if ((unknown & ATB_BIT(type)) != 0) info.data_types.push_back(static_cast<DataType>(type));
     unknown &= ~ATB_BIT(type);
   }
   if (unknown != 0) {
-    refuse("the data_types of input ", quote(info.name), " must be of the form ATB_BIT(ATB_F32)");
+    refuse("the data_types of input ", quote(info.name),
+           " must be of the form ATB_BIT(ATB_TYPE_F32)");
   }
   return info;
 }
@@ -112,7 +131,7 @@ std::vector<std::string> read_texts(const char* const* texts, std::size_t count,
 }
 
 TensorDesc read_desc(const AtbTensor& tensor) {
-  if (tensor.dtype < ATB_ABSENT || tensor.dtype > ATB_F64) {
+  if (tensor.dtype < ATB_TYPE_ABSENT || tensor.dtype > ATB_TYPE_F64) {
     refuse("a tensor's dtype is ", tensor.dtype, ", which is not an AtbDataType");
   }
   if (tensor.rank < 0 || tensor.rank > ATB_MAX_RANK) {

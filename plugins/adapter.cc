@@ -99,8 +99,10 @@ class Adapter final : public runtime::Operator {
   }
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
-    if (functions_.execute == nullptr) return stand_in()->lower(builder, inputs, outputs);
-    naming_the_library([&] { lower_kernel(builder, inputs, outputs); });
+    naming_the_library([&] {
+      if (functions_.execute == nullptr) return stand_in()->lower(builder, inputs, outputs);
+      lower_kernel(builder, inputs, outputs);
+    });
   }
 
  private:
@@ -128,10 +130,9 @@ class Adapter final : public runtime::Operator {
     std::vector<AtbTensor> tensors;
     std::size_t input_count;
     Prepared prepared{};
-    /// The step's last write holds the plugin's workspace, and then that of the prepared calls.
-    std::size_t own_bytes = 0;
-    std::size_t prepared_offset = 0;
+    /// The step's last write holds the workspace of the prepared calls, and then the plugin's.
     std::size_t prepared_bytes = 0;
+    std::size_t own_bytes = 0;
 
     void operator()(const runtime::Call& step) const {
       HostCall call;
@@ -143,12 +144,11 @@ class Adapter final : public runtime::Operator {
       }
       std::byte* const workspace = step.write(call.output_count);
       call.threads = step.parallel().threads();
-      call.workspace = workspace;
+      call.workspace = workspace + prepared_bytes;
       call.workspace_bytes = own_bytes;
       call.prepared = &prepared;
       call.parallel = &step.parallel();
-      if (prepared_bytes > 0)
-        call.prepared_workspace = {workspace + prepared_offset, prepared_bytes};
+      if (prepared_bytes > 0) call.prepared_workspace = {workspace, prepared_bytes};
       op->naming_the_library([&] { call.invoke("execute", op->functions_.execute); });
     }
   };
@@ -244,8 +244,8 @@ class Adapter final : public runtime::Operator {
       } else if (input.known == nullptr && input.size() > 0) {
         refuse("input ", quote(declared.name), " decides shapes, so it needs its data");
       }
-      if (!takes_strides(tensors.size()) && !input.is_contiguous()) {
-        if (input.known != nullptr) {
+      if (!takes_strides(tensors.size())) {
+        if (input.known != nullptr && !input.is_contiguous()) {
           const Tensor known(input.dtype, input.shape, const_cast<void*>(input.known),
                              {.strides = input.strides});
           input.known = kept.emplace_back(runtime::copy_elements(known)).data();
@@ -306,10 +306,13 @@ class Adapter final : public runtime::Operator {
       kernel.tensors.push_back(to_abi(step.writes[i]));
     }
     const std::vector<Value> results = step.writes;
-    if (std::ranges::all_of(results, [](const Value& value) { return value.size() == 0; })) return;
+    const bool empty = std::ranges::all_of(results, [](const Value& y) { return y.size() == 0; });
+    if (empty && !traits_.has_effect) return;
 
     set_up(kernel, builder);
-    const std::size_t bytes = kernel.prepared_offset + kernel.prepared_bytes;
+    // The Builder drops a step that writes nothing at all.
+    const std::size_t bytes =
+        std::max<std::size_t>(kernel.prepared_bytes + kernel.own_bytes, empty ? 1 : 0);
     step.writes.push_back(
         builder.temporary(DataType::kU8, {static_cast<std::int64_t>(bytes)}, "workspace"));
     step.run = std::move(kernel);
@@ -331,11 +334,9 @@ class Adapter final : public runtime::Operator {
       core::fail(ErrorCode::kLimitExceeded, "it asks for a workspace of ", kernel.own_bytes,
                  " bytes, but the limit is 2^47");
     }
-    kernel.prepared_offset = static_cast<std::size_t>(
-        core::round_up(static_cast<std::int64_t>(kernel.own_bytes), Buffer::kAlignment));
     for (const auto& [operation, plan] : kernel.prepared.calls) {
-      kernel.prepared_bytes =
-          std::max(kernel.prepared_bytes, static_cast<std::size_t>(plan->workspace_bytes));
+      const std::int64_t bytes = core::round_up(plan->workspace_bytes, Buffer::kAlignment);
+      kernel.prepared_bytes = std::max(kernel.prepared_bytes, static_cast<std::size_t>(bytes));
       for (const runtime::PlannedStep& planned : plan->steps) {
         builder.note(core::cat("calls ", operation->info().type, ": ", planned.step.kernel));
       }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "atb/graph.h"
 #include "atb/plugin_check.h"
@@ -72,7 +73,7 @@ class Checker {
   /// Throws if the operation refuses the inputs.
   void check(const std::vector<Tensor>& inputs) {
     inputs_ = inputs;
-    const std::vector<Tensor> results = run(*operation_, serial_, kFill);
+    const std::vector<Tensor> results = first_run();
     if (op_.has_effect() && std::ranges::none_of(op_.info().inputs, &InputInfo::updated)) {
       // Its results may rightly differ from one run to the next.
       find_unwritten(results, run(*operation_, serial_, kOtherFill));
@@ -90,10 +91,29 @@ class Checker {
     std::vector<std::string> lines;
     lines.reserve(faults_.size());
     for (const auto& [kind, line] : faults_) lines.push_back(line);
+    for (const auto& [types, line] : failures_) {
+      if (!working_.contains(types)) lines.push_back(line);
+    }
     return lines;
   }
 
  private:
+  /// A kernel may refuse some values, such as bad indices, but not all of a type that it accepts.
+  std::vector<Tensor> first_run() {
+    operation_->infer_shapes(inputs_);
+    std::vector<DataType> types(inputs_.size());
+    std::ranges::transform(inputs_, types.begin(), &Tensor::dtype);
+    try {
+      std::vector<Tensor> results = run(*operation_, serial_, kFill);
+      if (std::ranges::any_of(results, &Tensor::size)) working_.insert(types);
+      return results;
+    } catch (const Error& error) {
+      failures_.try_emplace(types, cat("fails on all inputs of types that it accepts: ",
+                                       error.what(), " (inputs: ", describe(inputs_), ")"));
+      throw;
+    }
+  }
+
   void compare_runs(const std::vector<Tensor>& results) {
     const std::vector<Tensor> refilled = run(*operation_, serial_, kOtherFill);
     if (find_unwritten(results, refilled)) return;
@@ -168,12 +188,24 @@ class Checker {
     return std::ranges::count(plan->outputs[0].may_overwrite, i) > 0;
   }
 
+  /// The workspace without what a plan adds to round a plugin's up, which lies in the margin.
+  static std::int64_t own_workspace(const Operation& operation, const TensorPack& pack,
+                                    const Context& context) {
+    const auto plan = runtime::make_plan(operation.implementation(), pack, context.state().isa,
+                                         context.threads());
+    if (plan->steps.size() != 1 || !plan->steps[0].step.kernel.starts_with("plugin_")) {
+      return plan->workspace_bytes;
+    }
+    return std::max(plan->steps[0].step.writes.back().size(),
+                    plan->workspace_bytes - static_cast<std::int64_t>(Buffer::kAlignment) + 1);
+  }
+
   std::vector<Tensor> run(const Operation& operation, const Context& context, std::byte fill,
                           std::optional<std::size_t> in_place = {}) {
     const TensorPack pack = arrange(operation, fill, in_place);
     const Plan plan = operation.setup(pack, context);
     const Tensor workspace =
-        between_margins({DataType::kU8, {static_cast<std::int64_t>(plan.workspace_bytes())}}, fill);
+        between_margins({DataType::kU8, {own_workspace(operation, pack, context)}}, fill);
     operation.execute(plan, pack, {workspace.data(), plan.workspace_bytes()}, context);
 
     check_margins(workspace, fill, "the workspace");
@@ -246,6 +278,9 @@ class Checker {
   std::vector<Context> threaded_{Context({.threads = 2}), Context({.threads = 5})};
   std::vector<Tensor> inputs_;
   std::map<std::string, std::string> faults_;
+  /// By the inputs' types.
+  std::set<std::vector<DataType>> working_;
+  std::map<std::vector<DataType>, std::string> failures_;
 };
 
 }  // namespace

@@ -16,8 +16,8 @@ using plugin::detail::guarded;
 const HostCall& host_of(const AtbCall* call) { return static_cast<const HostCall&>(*call); }
 
 ErrorCode to_error_code(std::int32_t code) {
-  return code > ATB_OK && code <= ATB_INTERNAL ? static_cast<ErrorCode>(code)
-                                               : ErrorCode::kInternal;
+  return code > ATB_OK && code <= ATB_ERROR_INTERNAL ? static_cast<ErrorCode>(code)
+                                                     : ErrorCode::kInternal;
 }
 
 std::int32_t fail(const AtbCall* call, std::int32_t code, const char* message) {
@@ -158,10 +158,10 @@ std::int32_t HostCall::fail(std::int32_t code, const char* message) const noexce
     try {
       error_.emplace(to_error_code(code), read_text(message));
     } catch (const std::bad_alloc&) {
-      return ATB_OUT_OF_MEMORY;
+      return ATB_ERROR_OUT_OF_MEMORY;
     }
   }
-  return code != ATB_OK ? code : ATB_INTERNAL;
+  return code != ATB_OK ? code : ATB_ERROR_INTERNAL;
 }
 
 void HostCall::raise(const char* name, std::int32_t code) const {

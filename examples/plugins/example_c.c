@@ -12,7 +12,7 @@ static int32_t infer(const AtbCall* call) {
   const AtbTensor* a = call->inputs[0];
   const AtbTensor* b = call->inputs[1];
   if (a->rank != b->rank || memcmp(a->shape, b->shape, a->rank * sizeof(int64_t)) != 0) {
-    return call->host->fail(call, ATB_INVALID_ARGUMENT, "a and b must have the same shape");
+    return call->host->fail(call, ATB_ERROR_INVALID_ARGUMENT, "a and b must have the same shape");
   }
   return ATB_OK;
 }
@@ -33,8 +33,8 @@ static int32_t execute(const AtbCall* call) {
 
 static const AtbParam kParams[] = {
     {sizeof(AtbParam), "alpha", ATB_PARAM_FLOAT, .number = 1, .doc = "The factor of b."}};
-static const AtbInput kInputs[] = {{sizeof(AtbInput), "a", .data_types = ATB_BIT(ATB_F32)},
-                                   {sizeof(AtbInput), "b", .data_types = ATB_BIT(ATB_F32)}};
+static const AtbInput kInputs[] = {{sizeof(AtbInput), "a", .data_types = ATB_BIT(ATB_TYPE_F32)},
+                                   {sizeof(AtbInput), "b", .data_types = ATB_BIT(ATB_TYPE_F32)}};
 static const AtbOutput kOutputs[] = {{sizeof(AtbOutput), "y"}};
 static const AtbOperator kOperators[] = {
     {sizeof(AtbOperator), "example.AddScaled", .summary = "a + alpha * b", .params = kParams,

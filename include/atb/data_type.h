@@ -1,10 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
-
-#include "atb/export.h"
 
 namespace atb {
 
@@ -26,11 +25,22 @@ enum class DataType : std::uint8_t {
   kF64,
 };
 
+// These are inline for plugins, which link to nothing of atb's.
+
 /// Bytes per element.
-ATB_API std::size_t size_of(DataType type);
+constexpr std::size_t size_of(DataType type) {
+  constexpr std::array<std::uint8_t, 13> kSizes{0, 1, 1, 1, 2, 2, 4, 4, 8, 2, 2, 4, 8};
+  const auto index = static_cast<std::size_t>(type);
+  return index < kSizes.size() ? kSizes[index] : 0;
+}
 
 /// "f32", "bf16", "i64", "bool", ...
-ATB_API std::string_view to_string(DataType type);
+constexpr std::string_view to_string(DataType type) {
+  constexpr std::array kNames{"none", "bool", "u8",  "i8",   "u16", "i16", "u32",
+                              "i32",  "i64",  "f16", "bf16", "f32", "f64"};
+  const auto index = static_cast<std::size_t>(type);
+  return index < kNames.size() ? kNames[index] : "unknown";
+}
 
 /// The DataType of a C++ type, or kNone.
 template <class T>

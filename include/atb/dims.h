@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "atb/error.h"
-#include "atb/export.h"
 
 namespace atb {
 
@@ -66,6 +65,13 @@ class Dims {
 };
 
 /// "[128, 384]"
-ATB_API std::string to_string(const Dims& dims);
+inline std::string to_string(const Dims& dims) {
+  std::string text = "[";
+  for (std::size_t i = 0; i < dims.size(); ++i) {
+    if (i > 0) text += ", ";
+    text += std::to_string(dims[i]);
+  }
+  return text + "]";
+}
 
 }  // namespace atb

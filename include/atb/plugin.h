@@ -27,44 +27,44 @@ extern "C" {
 
 enum AtbErrorCode {
   ATB_OK,
-  ATB_INVALID_ARGUMENT,
-  ATB_OUT_OF_RANGE,
-  ATB_NOT_FOUND,
-  ATB_UNSUPPORTED,
-  ATB_BAD_FILE,
-  ATB_LIMIT_EXCEEDED,
-  ATB_OUT_OF_MEMORY,
-  ATB_INTERNAL
+  ATB_ERROR_INVALID_ARGUMENT,
+  ATB_ERROR_OUT_OF_RANGE,
+  ATB_ERROR_NOT_FOUND,
+  ATB_ERROR_UNSUPPORTED,
+  ATB_ERROR_BAD_FILE,
+  ATB_ERROR_LIMIT_EXCEEDED,
+  ATB_ERROR_OUT_OF_MEMORY,
+  ATB_ERROR_INTERNAL
 };
 
 enum AtbDataType {
-  ATB_ABSENT,
-  ATB_BOOL,
-  ATB_U8,
-  ATB_I8,
-  ATB_U16,
-  ATB_I16,
-  ATB_U32,
-  ATB_I32,
-  ATB_I64,
-  ATB_F16,
-  ATB_BF16,
-  ATB_F32,
-  ATB_F64
+  ATB_TYPE_ABSENT,
+  ATB_TYPE_BOOL,
+  ATB_TYPE_U8,
+  ATB_TYPE_I8,
+  ATB_TYPE_U16,
+  ATB_TYPE_I16,
+  ATB_TYPE_U32,
+  ATB_TYPE_I32,
+  ATB_TYPE_I64,
+  ATB_TYPE_F16,
+  ATB_TYPE_BF16,
+  ATB_TYPE_F32,
+  ATB_TYPE_F64
 };
 
-enum AtbDeviceType { ATB_CPU, ATB_OPENCL, ATB_CUDA };
+enum AtbDeviceType { ATB_DEVICE_CPU, ATB_DEVICE_OPENCL, ATB_DEVICE_CUDA };
 
 /** A set of data types or devices is these or-ed together. */
 #define ATB_BIT(value) (UINT64_C(1) << (value))
 
 typedef struct AtbTensor {
   size_t struct_size;
-  int32_t dtype; /**< ATB_ABSENT for an optional input that is not given. */
+  int32_t dtype; /**< ATB_TYPE_ABSENT for an optional input that is not given. */
   int32_t rank;
   int64_t shape[ATB_MAX_RANK];
   /** Null before `execute`, except in an input that decides shapes. Never write to an input's
-   * unless it is ATB_UPDATED. */
+   * unless it is ATB_INPUT_UPDATED. */
   void* data;
   /* atb sets the rest, and ignores it in a tensor from the plugin, which is contiguous. */
   int64_t size; /**< The number of elements. */
@@ -98,10 +98,10 @@ typedef struct AtbParam {
 } AtbParam;
 
 enum AtbInputFlag {
-  ATB_OPTIONAL = 1,
-  ATB_VARIADIC = 2,      /**< The last input stands for one or more tensors. */
-  ATB_DECIDES_SHAPE = 4, /**< `infer` and `setup` may read its data. */
-  ATB_UPDATED = 8        /**< `execute` writes to it, and AtbInput::output is it afterwards. */
+  ATB_INPUT_OPTIONAL = 1,
+  ATB_INPUT_VARIADIC = 2,      /**< The last input stands for one or more tensors. */
+  ATB_INPUT_DECIDES_SHAPE = 4, /**< `infer` and `setup` may read its data. */
+  ATB_INPUT_UPDATED = 8 /**< `execute` writes to it, and AtbInput::output is it afterwards. */
 };
 
 typedef struct AtbInput {
@@ -109,7 +109,7 @@ typedef struct AtbInput {
   const char* name;
   uint64_t data_types; /**< Of ATB_BIT(AtbDataType). 0 accepts any. */
   uint32_t flags;
-  uint32_t output; /**< With ATB_UPDATED. */
+  uint32_t output; /**< With ATB_INPUT_UPDATED. */
 } AtbInput;
 
 typedef struct AtbOutput {
@@ -152,6 +152,7 @@ typedef struct AtbTraits {
   uint32_t any_strides;
   /** If not 0, running it matters beyond its outputs: it is never folded, merged or dropped. */
   int32_t has_effect;
+  uint32_t reserved; /**< 0. No struct ends in padding, where a later field could hide. */
 } AtbTraits;
 
 typedef struct AtbCall AtbCall;
@@ -218,7 +219,8 @@ typedef struct AtbOperator {
   const AtbOutput* outputs;
   size_t output_count;
 
-  /** Computes every element of every output. It is not called if they are all empty. */
+  /** Computes every element of every output. It is not called if they are all empty, unless
+   * the operator has an effect. */
   int32_t (*execute)(const AtbCall* call);
   /** Checks the inputs' shapes, and sets each output's dtype, rank and shape. They arrive as the
    * definition gives them, or else like input 0. */

@@ -25,7 +25,7 @@ class TensorView {
   explicit TensorView(const AtbTensor& tensor) noexcept : tensor_(&tensor) {}
 
   /// False for an optional input that is not given.
-  bool defined() const noexcept { return tensor_->dtype != ATB_ABSENT; }
+  bool defined() const noexcept { return tensor_->dtype != ATB_TYPE_ABSENT; }
   DataType dtype() const noexcept { return static_cast<DataType>(tensor_->dtype); }
   std::size_t rank() const noexcept { return static_cast<std::size_t>(tensor_->rank); }
   Dims shape() const { return Dims(std::span(tensor_->shape, rank())); }
@@ -140,10 +140,14 @@ class Call : public Inputs {
   }
 
   /// Makes a call that Setup::prepare planned, on tensors at these addresses. Not within a task.
+  void run(std::size_t number, std::span<const void* const> inputs,
+           std::span<void* const> outputs) const {
+    detail::check(raw().host->run(&raw(), number, inputs.data(), inputs.size(), outputs.data(),
+                                  outputs.size()));
+  }
   void run(std::size_t number, std::initializer_list<const void*> inputs,
            std::initializer_list<void*> outputs) const {
-    detail::check(raw().host->run(&raw(), number, inputs.begin(), inputs.size(), outputs.begin(),
-                                  outputs.size()));
+    run(number, std::span(inputs), std::span(outputs));
   }
 };
 
@@ -172,8 +176,8 @@ class Operator {
   /// Called once for each plan.
   virtual std::size_t workspace_bytes(const Setup& /*setup*/) const { return 0; }
 
-  /// Computes every element of every output, unless they are all empty. An operator with a
-  /// definition in its traits need not override this.
+  /// Computes every element of every output. If they are all empty it is called only for an effect.
+  /// An operator with a definition in its traits need not override this.
   virtual void compute(const Call& /*call*/) const {}
 
   const Traits& traits() const noexcept { return traits_; }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <map>
 #include <string>
 #include <vector>
@@ -14,6 +16,30 @@ namespace atb::plugin {
 struct HostTensor {
   TensorDesc desc{};
   const void* data = nullptr;
+};
+
+/// A contiguous tensor for a subgraph, which holds its own copy of the elements.
+class Constant {
+ public:
+  Constant(const TensorDesc& desc, const void* data) : desc_(desc) {
+    std::size_t size = size_of(desc.dtype);
+    for (const std::int64_t extent : desc.shape) {
+      if (extent < 0 || __builtin_mul_overflow(size, extent, &size)) {
+        throw Error(ErrorCode::kInvalidArgument,
+                    "a constant cannot have the shape " + to_string(desc.shape));
+      }
+    }
+    if (size == 0) return;
+    if (data == nullptr) throw Error(ErrorCode::kInvalidArgument, "a constant's data is null");
+    bytes_.resize(size);
+    std::memcpy(bytes_.data(), data, size);
+  }
+
+  HostTensor view() const noexcept { return {desc_, bytes_.data()}; }
+
+ private:
+  TensorDesc desc_;
+  std::vector<std::byte> bytes_;
 };
 
 /// A use of another operator, built in or from any plugin.
@@ -31,8 +57,7 @@ struct Traits {
   /// Its one output as a formula of its inputs and params: "v1: cap * tanh(x / cap)".
   std::string expression{};
   std::vector<Node> nodes{};
-  /// For the nodes. They are copied as soon as the operator has been constructed.
-  std::map<std::string, HostTensor> constants{};
+  std::map<std::string, Constant> constants{};  ///< For the nodes.
   /// The inputs whose memory output 0 may be, element for element. Each is below 32.
   std::vector<std::size_t> in_place{};
   /// The inputs that `compute` takes with any strides, so that they need no copy. Each is below 32.

@@ -16,5 +16,10 @@ function(atb_add_plugin name)
     file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: atb_plugin; local: *; };\n")
     target_link_options(${name} PRIVATE -Xlinker "--version-script=${exports}")
     target_link_libraries(${name} PRIVATE m)
+    # A call into libatb then fails here, and not at loading. Clang's sanitizers need the host's
+    # symbols; for any other such plugin, add the link option "LINKER:-z,undefs".
+    if(NOT "${CMAKE_C_FLAGS} ${CMAKE_CXX_FLAGS}" MATCHES "-fsanitize")
+      target_link_options(${name} PRIVATE "LINKER:-z,defs")
+    endif()
   endif()
 endfunction()

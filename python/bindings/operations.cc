@@ -83,6 +83,7 @@ nb::object validate(const PyOperation& self, nb::handle inputs, nb::handle out) 
   } catch (const Error& error) {
     status = {error.code(), error.what()};
   }
+  if (!status) raise_interrupt();
   return from_status(status);
 }
 

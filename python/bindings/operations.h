@@ -26,5 +26,7 @@ std::vector<Tensor> to_inputs(const Operation& operation, nb::handle inputs);
 
 /// The exception of a Python function that the Error with this message stands for, if any.
 nb::object take_cause(std::string_view message);
+/// Raises such an exception if it is one that no caller should swallow, as KeyboardInterrupt is.
+void raise_interrupt();
 
 }  // namespace atb::python

@@ -1,4 +1,5 @@
 // Loading and checking plugins, and operations that a Python function computes.
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,17 +27,23 @@ Raised& last_raised() {
   return raised;
 }
 
+/// Whether the last exception is one that nothing should swallow, such as KeyboardInterrupt.
+bool is_interrupted() {
+  PyObject* const exception = last_raised().exception;
+  return exception != nullptr && !nb::isinstance(exception, PyExc_Exception);
+}
+
 void call_python(const std::function<void()>& call) {
   with_gil([&] {
+    Raised& raised = last_raised();
     try {
-      call();
+      if (!is_interrupted()) return call();
     } catch (const nb::python_error& error) {
-      Raised& raised = last_raised();
       raised.message = std::string(nb::inst_name(error.value()).c_str()) + ": " +
                        nb::repr(nb::str(error.value())).c_str();
       Py_XDECREF(std::exchange(raised.exception, error.value().inc_ref().ptr()));
-      throw Error(ErrorCode::kInvalidArgument, "its function raised " + raised.message);
     }
+    throw Error(ErrorCode::kInvalidArgument, "its function raised " + raised.message);
   });
 }
 
@@ -62,6 +69,12 @@ class FunctionOperation final : public PluginOperation {
       function_.reset();
       infer_.reset();
     });
+  }
+
+  int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(function_.ptr());
+    Py_VISIT(infer_.ptr());
+    return 0;
   }
 
  private:
@@ -134,6 +147,15 @@ class FunctionOperation final : public PluginOperation {
 
 struct PyFunctionOperation : PyOperation {};
 
+/// Lets Python free a cycle through the function, unless a graph shares the operation.
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  const auto& operation = nb::inst_ptr<PyFunctionOperation>(self)->operation;
+  if (operation.use_count() != 1) return 0;
+  return static_cast<const FunctionOperation&>(*operation).traverse(visit, arg);
+}
+
 void construct(PyFunctionOperation* self, nb::handle function, nb::handle infer, nb::handle type,
                nb::handle summary, nb::handle inputs, nb::handle outputs, nb::handle expression) {
   OperationInfo info{.type = to_text(type, "type"), .summary = to_text(summary, "the summary")};
@@ -158,6 +180,7 @@ nb::object check(nb::handle operation, nb::handle inputs) {
     const WithoutGil unlocked;
     report = check_operation(checked.operation, tensors);
   }
+  raise_interrupt();
   return record_type("CheckReport")(report.cases, to_list(report.faults), to_str(report.refusal));
 }
 
@@ -169,8 +192,18 @@ nb::object take_cause(std::string_view message) {
   return message.ends_with(raised.message) ? exception : nb::object();
 }
 
+void raise_interrupt() {
+  const bool interrupted = is_interrupted();
+  const nb::object exception = take_cause(last_raised().message);
+  if (!interrupted) return;
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  throw nb::python_error();
+}
+
 void bind_plugins(nb::module_& module) {
-  nb::class_<PyFunctionOperation, PyOperation>(module, "FunctionOperation")
+  const std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(&traverse)}}};
+  nb::class_<PyFunctionOperation, PyOperation>(module, "FunctionOperation",
+                                               nb::type_slots(slots.data()))
       .def("__init__", &construct, any_arg("function"), any_arg("infer"), any_arg("type"),
            any_arg("summary"), any_arg("inputs"), any_arg("outputs"), any_arg("expression"));
 

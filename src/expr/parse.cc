@@ -20,6 +20,7 @@ constexpr int kMaxDepth = 64;
 struct Term {
   std::optional<Id> id{};
   double number = 0;
+  std::string_view fault{};  ///< Of a name: why it cannot be used.
 };
 
 struct Infix {
@@ -40,7 +41,7 @@ constexpr auto kInfixes = std::to_array<Infix>({{"==", 0, Op::kEqual},
                                                 {"*", 2, Op::kMul},
                                                 {"/", 2, Op::kDiv}});
 
-/// Only what is correctly rounded, and so the same with every C library.
+/// The result of an op on numbers alone, which is a number too.
 std::optional<double> fold(Op op, double a, double b) {
   // clang-format off
   switch (op) {
@@ -48,11 +49,31 @@ std::optional<double> fold(Op op, double a, double b) {
     case Op::kSub: return a - b;
     case Op::kMul: return a * b;
     case Op::kDiv: return a / b;
+    case Op::kPow: return std::pow(a, b);
+    case Op::kMin: return std::isnan(b) ? b : std::min(a, b);
+    case Op::kMax: return std::isnan(b) ? b : std::max(a, b);
     case Op::kNeg: return -a;
+    case Op::kAbs: return std::abs(a);
+    case Op::kSquare: return a * a;
+    case Op::kReciprocal: return 1 / a;
     case Op::kSqrt: return std::sqrt(a);
+    case Op::kRsqrt: return 1 / std::sqrt(a);
+    case Op::kExp: return std::exp(a);
+    case Op::kLog: return std::log(a);
     default: return std::nullopt;
   }
   // clang-format on
+}
+
+/// How many of the first arguments are conditions, and so bool.
+std::size_t conditions(Op op) {
+  if (op == Op::kWhere || op == Op::kNot) return 1;
+  return op == Op::kAnd || op == Op::kOr || op == Op::kXor ? 2 : 0;
+}
+
+bool fits_double(std::int64_t value) {
+  const auto number = static_cast<double>(value);
+  return number < 0x1p63 && static_cast<std::int64_t>(number) == value;
 }
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -66,21 +87,27 @@ class Parser {
       : text_(text) {
     names_["inf"] = {.number = std::numeric_limits<double>::infinity()};
     names_["nan"] = {.number = std::numeric_limits<double>::quiet_NaN()};
-    for (const auto& [name, value] : params) {
-      std::visit(
-          [&, &key = name]<class T>(const T& held) {
-            if constexpr (std::is_arithmetic_v<T>) {
-              names_[key] = {.number = static_cast<double>(held)};
-            }
-          },
-          static_cast<const ParamValue::variant&>(value));
-    }
     if (inputs.size() > kMaxInputs) {
       core::fail(ErrorCode::kLimitExceeded, "an expression takes at most ", kMaxInputs,
                  " inputs, but this one has ", inputs.size());
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) names_[core::cat("x", i)] = {expr_.input(i)};
-    for (std::size_t i = 0; i < inputs.size(); ++i) names_[inputs[i]] = {static_cast<Id>(i)};
+    for (const auto& [name, value] : params) {
+      std::visit(
+          [&, &key = name]<class T>(const T& held) {
+            if constexpr (std::is_arithmetic_v<T>) {
+              Term& term = names_[key] = {.number = static_cast<double>(held)};
+              if constexpr (std::is_same_v<T, std::int64_t>) {
+                if (!fits_double(held)) term.fault = "is an integer that a double cannot hold";
+              }
+            }
+          },
+          static_cast<const ParamValue::variant&>(value));
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      names_[inputs[i]] = {.id = static_cast<Id>(i),
+                           .fault = params.contains(inputs[i]) ? "is an input and a param" : ""};
+    }
   }
 
   Expr read() {
@@ -180,7 +207,10 @@ class Parser {
     const std::string_view name = word();
     if (name.empty()) expected("a number, a name or '('");
     if (take("(")) return call(name, start, depth);
-    if (const auto found = names_.find(name); found != names_.end()) return found->second;
+    if (const auto found = names_.find(name); found != names_.end()) {
+      if (found->second.fault.empty()) return found->second;
+      fail(ErrorCode::kInvalidArgument, start, core::quote(name), " ", found->second.fault);
+    }
     std::vector<std::string> known;
     known.reserve(names_.size());
     for (const auto& [each, term] : names_) known.push_back(core::escape(each));
@@ -192,7 +222,9 @@ class Parser {
     Term term;
     const char* const begin = &text_[at_];
     const auto [end, error] = std::from_chars(begin, begin + (text_.size() - at_), term.number);
-    if (error != std::errc()) expected("a number that a double can hold");
+    std::int64_t integer = 0;
+    const bool rounded = std::from_chars(begin, end, integer).ptr == end && !fits_double(integer);
+    if (error != std::errc() || rounded) expected("a number that a double can hold");
     at_ += static_cast<std::size_t>(end - begin);
     return term;
   }
@@ -225,7 +257,7 @@ class Parser {
 
   Term apply(Op op, const std::array<Term, 3>& args) {
     const std::size_t count = arity(op);
-    const std::size_t first = op == Op::kWhere ? 1 : 0;  // Its condition has a type of its own.
+    const std::size_t first = conditions(op);
     std::optional<Id> like;
     for (std::size_t i = first; i < count && !like; ++i) like = args[i].id;
     if (const auto folded = like ? std::nullopt : fold(op, args[0].number, args[1].number)) {

@@ -31,6 +31,19 @@ TEST(ExpressionText, NamesValuesAndParams) {
   EXPECT_EQ(again("a * sqrt(1 / 16) + -inf"), "add(mul(x0, 0.25), -inf)");
 }
 
+TEST(ExpressionText, ANameMeansOneThing) {
+  const std::vector<std::string> inputs{"x"};
+  EXPECT_EQ(to_string(parse("v1: x - x0", inputs, {{"x0", 3}})), "sub(x0, 3)");
+  EXPECT_TRUE(throws_error([&] { parse("v1: -x", inputs, {{"x", 3}}); }, {"an input and a param"}));
+}
+
+TEST(ExpressionText, RoundsNoInteger) {
+  const std::vector<std::string> inputs{"x"};
+  const Params params{{"id", (std::int64_t{1} << 53) + 1}};
+  EXPECT_TRUE(throws_error([&] { parse("v1: x == id", inputs, params); }, {"'id'", "a double"}));
+  EXPECT_TRUE(throws_error([] { read("v1: a == 9007199254740993"); }, {"a double can hold"}));
+}
+
 TEST(ExpressionText, ReadsTextAsEditorsSaveIt) {
   EXPECT_EQ(read("\xEF\xBB\xBFv1:\r\n\r\n\tt = a;\r\n t + b\r\n"), read("v1: a + b"));
 }
@@ -40,6 +53,8 @@ TEST(ExpressionText, ANumberTakesTheTypeOfItsNeighbour) {
     return result_type(read("v1: " + body), std::array{input, input});
   };
   EXPECT_EQ(type("2 * a", kBf16), kBf16);
+  EXPECT_EQ(type("a * exp(cap) / max(square(cap), 1e-6)", kF16), kF16);
+  EXPECT_EQ(type("where(not(on), a, b)", kF16), kF16);
   EXPECT_EQ(type("clip(a, -128, 127)", kI8), kI8);
   EXPECT_EQ(type("where(a > 0, 1, 0)", kF16), kF32);
   EXPECT_EQ(type("where(on, i32(1), 0)", kF16), kI32);

@@ -18,5 +18,6 @@ foreach(flaw IN ITEMS none newer_abi undefined_symbol duplicate listed_twice bui
   string(TOUPPER ${flaw} upper)
   add_test_plugin(flaw_${flaw} flawed.c FLAW=${upper} NAME="${flaw}")
 endforeach()
+target_link_options(flaw_undefined_symbol PRIVATE "LINKER:-z,undefs")
 add_library(no_plugin MODULE no_plugin.c)
 add_dependencies(test_plugins no_plugin)

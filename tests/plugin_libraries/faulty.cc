@@ -20,12 +20,13 @@ class Double final : public atb::plugin::Operator {
 
   std::vector<atb::TensorDesc> infer(const atb::plugin::Inputs& inputs) const override {
     if (fault_ == "picky" && inputs.input(0).shape() != atb::Dims{11, 13}) {
-      throw atb::Error(atb::ErrorCode::kInvalidArgument, "x must be [11, 13]");
+      throw atb::Error(atb::ErrorCode::kInvalidArgument,
+                       "x must be [11, 13], not " + to_string(inputs.input(0).shape()));
     }
     return {inputs.input(0).desc()};
   }
 
-  std::size_t workspace_bytes(const atb::plugin::Setup& /*setup*/) const override { return 64; }
+  std::size_t workspace_bytes(const atb::plugin::Setup& /*setup*/) const override { return 20; }
 
   void compute(const atb::plugin::Call& call) const override {
     auto* const x = call.input(0).data<float>();
@@ -37,11 +38,12 @@ class Double final : public atb::plugin::Operator {
 
     if (fault_ == "overrun") y[size] = 0;
     if (fault_ == "underrun") y[-1] = 0;
-    if (fault_ == "workspace") call.workspace<float>()[16] = 0;
+    if (fault_ == "workspace") call.workspace<float>()[5] = 0;
     if (fault_ == "input") x[0] += 1;
     if (fault_ == "unset") y[0] += *call.workspace<float>();
     if (fault_ == "overread") y[0] += 0 * x[size];
     if (fault_ == "threads") y[0] = sum_by_thread(call);
+    if (fault_ == "throws") call.input(0).data<std::int32_t>();
     if (fault_ == "crash") static_cast<void>(std::raise(SIGSEGV));
     if (fault_ == "hang") pause();
     if (fault_ == "prints") static_cast<void>(std::puts("not JSON"));

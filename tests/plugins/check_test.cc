@@ -32,6 +32,7 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(Fault{"overrun", "out of bounds, past the end of output 'y'"},
                     Fault{"underrun", "out of bounds, before the start of output 'y'"},
                     Fault{"workspace", "out of bounds, past the end of the workspace"},
+                    Fault{"throws", "fails on all inputs of types that it accepts"},
                     Fault{"input", "writes to input 'x'"},
                     Fault{"tail", "leaves element 64 of output 'y' unwritten"},
                     Fault{"unset", "reads memory that is unset"},

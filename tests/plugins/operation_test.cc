@@ -193,6 +193,25 @@ TEST_F(UserOperation, WithAnEffectIsNeverFoldedMergedOrDropped) {
   }
 }
 
+TEST_F(UserOperation, WithAnEffectRunsThoughItsOutputsAreEmpty) {
+  int calls = 0;
+  make({.traits = {.has_effect = true},
+        .infer = [](const auto&) { return std::vector<TensorDesc>{{kF32, {0}}}; },
+        .compute = [&](const Call&) { ++calls; }})
+      ->run({x}, context);
+  EXPECT_EQ(calls, 1);
+}
+
+TEST_F(UserOperation, SeesRowMajorStridesOnAxesOfOneElement) {
+  Dims strides;
+  const auto mine = make({.compute = [&](const Call& call) { strides = call.input(0).strides(); }});
+  make_operation(GraphParam{.inputs = {"x"},
+                            .outputs = {"y"},
+                            .nodes = {{TransposeParam{}, {"x"}, {"t"}}, {mine, {"t"}, {"y"}}}})
+      ->run({random_tensor(kF32, {5, 1}, 0)}, context);
+  EXPECT_EQ(strides, (Dims{5, 1}));
+}
+
 TEST_F(UserOperation, TasksAreCutAlikeOnAnyThreadsAndOwnTheirThreadNumber) {
   for (const int threads : {1, 2, 5}) {
     std::array<std::atomic<int>, 5> busy{};
@@ -300,11 +319,10 @@ TEST_F(UserOperation, AGraphFusesItsExpressionAndStillAsksItsInfer) {
 
 TEST_F(UserOperation, AGraphTakesInItsSubgraphWithCopiedConstants) {
   float limit = 2;
-  const auto operation =
-      make({.traits = {.nodes = {{"Elementwise", {{"op", "min"}}, {"x", "k"}, {"y"}}},
-                       .constants = {{"k", {{kF32, {}}, &limit}}}}});
+  const plugin::Traits traits{.nodes = {{"Elementwise", {{"op", "min"}}, {"x", "k"}, {"y"}}},
+                              .constants = {{"k", {{kF32, {}}, &limit}}}};
   limit = 0;
-  const auto graph = between_relus(operation);
+  const auto graph = between_relus(make({.traits = traits}));
   EXPECT_THAT(graph->setup({.inputs = {x}}, context).kernels(),
               ElementsAre(StartsWith("elementwise")));
   EXPECT_TRUE(near(graph->run({x}, context)[0], {1, 0, 2, 0}));

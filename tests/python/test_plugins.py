@@ -272,3 +272,36 @@ def test_an_exception_is_the_cause_of_the_error_and_an_interrupt_stays_one():
 
     with pytest.raises(KeyboardInterrupt):
         atb.PluginOperation(interrupted).run([X])
+
+
+def test_an_interrupt_ends_a_check_or_a_validation():
+    calls = []
+
+    def interrupted(x):
+        calls.append(x)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        atb.check_operation(atb.PluginOperation(interrupted))
+    assert len(calls) == 1
+    with pytest.raises(KeyboardInterrupt):
+        atb.PluginOperation(lambda x: x, infer=interrupted).validate([np.ones(2, np.float32)])
+
+
+def test_a_cycle_through_the_function_is_freed_but_not_while_a_graph_needs_it():
+    class Model:
+        def __init__(self):
+            self.operation = atb.PluginOperation(self.forward)
+
+        def forward(self, x):
+            return x + 1
+
+    model = Model()
+    alive = weakref.ref(model)
+    graph = atb.Graph(["x"], ["y"], [(model.operation, ["x"], ["y"])])
+    del model
+    gc.collect()
+    assert graph.run([np.zeros(1, np.float32)])[0] == 1
+    del graph
+    gc.collect()
+    assert alive() is None

@@ -40,11 +40,12 @@ std::int32_t guarded(const AtbCall* call, const F& f) noexcept {
   } catch (const Error& error) {
     return call->host->fail(call, static_cast<std::int32_t>(error.code()), error.what());
   } catch (const std::bad_alloc&) {
-    return call->host->fail(call, ATB_OUT_OF_MEMORY, "out of memory");
+    return call->host->fail(call, ATB_ERROR_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception& error) {
-    return call->host->fail(call, ATB_INVALID_ARGUMENT, error.what());
+    return call->host->fail(call, ATB_ERROR_INVALID_ARGUMENT, error.what());
   } catch (...) {
-    return call->host->fail(call, ATB_INTERNAL, "it threw something other than a std::exception");
+    return call->host->fail(call, ATB_ERROR_INTERNAL,
+                            "it threw something other than a std::exception");
   }
 }
 
@@ -125,7 +126,7 @@ class Structs {
     to.nodes = nodes(from.nodes);
     to.node_count = from.nodes.size();
     to.constants = each(from.constants, [&](const auto& entry) {
-      return AtbConstant{sizeof(AtbConstant), text(entry.first), tensor(entry.second)};
+      return AtbConstant{sizeof(AtbConstant), text(entry.first), tensor(entry.second.view())};
     });
     to.constant_count = from.constants.size();
     to.in_place = bits(from.in_place);
@@ -144,7 +145,9 @@ class Structs {
       if (device != "cpu" && device != "opencl" && device != "cuda") {
         refuse(info, "device '" + device + "' is not cpu, opencl or cuda");
       }
-      to.devices |= ATB_BIT(device == "cpu" ? ATB_CPU : device == "cuda" ? ATB_CUDA : ATB_OPENCL);
+      to.devices |= ATB_BIT(device == "cpu"    ? ATB_DEVICE_CPU
+                            : device == "cuda" ? ATB_DEVICE_CUDA
+                                               : ATB_DEVICE_OPENCL);
     }
     to.params = each(info.params, [&](const ParamInfo& from) { return declared(info, from); });
     to.param_count = info.params.size();
@@ -199,10 +202,10 @@ class Structs {
     if (from.accepts_packed) refuse(info, "input '" + from.name + "' cannot accept packed weights");
     AtbInput to{sizeof(AtbInput), text(from.name), 0, 0, UINT32_MAX};
     for (const DataType type : from.data_types) to.data_types |= ATB_BIT(static_cast<int>(type));
-    if (from.optional) to.flags |= ATB_OPTIONAL;
-    if (from.variadic) to.flags |= ATB_VARIADIC;
-    if (from.decides_shape) to.flags |= ATB_DECIDES_SHAPE;
-    if (from.updated) to.flags |= ATB_UPDATED;
+    if (from.optional) to.flags |= ATB_INPUT_OPTIONAL;
+    if (from.variadic) to.flags |= ATB_INPUT_VARIADIC;
+    if (from.decides_shape) to.flags |= ATB_INPUT_DECIDES_SHAPE;
+    if (from.updated) to.flags |= ATB_INPUT_UPDATED;
     return to;
   }
 
