@@ -37,14 +37,21 @@ Checkpoint::Checkpoint(const fs::path& folder) {
     name_ = core::quote(index.string());
     const Json map = Json::read(index)["weight_map"];
     if (!map.truthy()) map.fail(ErrorCode::kBadFile, "expected the file of each tensor");
-    std::map<fs::path, std::shared_ptr<const Safetensors>> files;
-    for (const std::string& tensor : map.keys()) {
-      const fs::path path = path_within(folder, map[tensor]).lexically_normal();
-      auto& file = files[path];
-      if (!file) file = std::make_shared<Safetensors>(path);
-      shards_[tensor] = file;
+    const auto path_of = [&](const std::string& tensor) {
+      return path_within(folder, map[tensor]).lexically_normal();
+    };
+    const std::vector<std::string> tensors = map.keys();
+    // Saving a model unsharded over its shards deletes them, but leaves their index.
+    if (!is_present(single) || std::ranges::any_of(tensors, is_present, path_of)) {
+      std::map<fs::path, std::shared_ptr<const Safetensors>> files;
+      for (const std::string& tensor : tensors) {
+        const fs::path path = path_of(tensor);
+        auto& file = files[path];
+        if (!file) file = std::make_shared<Safetensors>(path);
+        shards_[tensor] = file;
+      }
+      return;
     }
-    return;
   }
   if (!is_present(single)) {
     const bool pickled = is_present(folder / "pytorch_model.bin") ||

@@ -73,7 +73,7 @@ Json Json::parse(std::string_view text, std::string source) {
   json::parse_options options;
   options.max_depth = kMaxDepth;
   json::parser parser({}, options);
-  json::error_code error;
+  boost::system::error_code error;
   const std::size_t read = parser.write(strict.data(), strict.size(), error);
   if (error == json::error::too_deep) {
     core::fail(ErrorCode::kLimitExceeded, source, " nests deeper than the limit of ", kMaxDepth);
@@ -175,7 +175,7 @@ std::int64_t Json::integer(std::int64_t min, std::int64_t max,
                            std::optional<std::int64_t> fallback) const {
   if (!present() && fallback) return *fallback;
   if (present()) {
-    json::error_code inexact;  // 6.0 is an integer, but 6.5 is not.
+    boost::system::error_code inexact;  // 6.0 is an integer, but 6.5 is not.
     const auto result = value_->to_number<std::int64_t>(inexact);
     if (!inexact && result >= min && result <= max) return result;
   }

@@ -44,6 +44,8 @@ class Fuser {
     std::size_t group = kNone;
     NodeId outside = kNone;  // One that is not among that group's elementwise members.
     bool is_output = false;
+    NodeId view = kNone;  // One that makes a view, and an elementwise reader of that view.
+    NodeId past_view = kNone;
   };
 
   void place(NodeId id) {
@@ -58,6 +60,7 @@ class Fuser {
     for (const TensorId input : node.inputs) {
       if (input == kNone) continue;
       Readers& readers = readers_[input];
+      if (node.op->makes_views() && input == node.inputs[0]) look_through(id, readers);
       if (elementwise && readers.group == kNone) {
         readers.elementwise = id;
         readers.group = group;
@@ -65,6 +68,19 @@ class Fuser {
         readers.outside = id;
       }
     }
+  }
+
+  void look_through(NodeId view, Readers& readers) const {
+    const Readers& next = readers_[graph_.nodes[view].outputs[0]];
+    const NodeId reader = next.elementwise != kNone ? next.elementwise : next.past_view;
+    if (reader == kNone) return;
+    readers.view = view;
+    readers.past_view = reader;
+  }
+
+  void note_unfused(NodeId reader, const Node& node, const std::string& reason) {
+    graph_.notes.push_back(core::cat("not fused: ", quote(graph_.nodes[reader].name), " into ",
+                                     quote(node.name), ": ", reason));
   }
 
   static bool is_elementwise(const Node& node) {
@@ -75,7 +91,13 @@ class Fuser {
   std::size_t try_join(NodeId id) {
     const Node& node = graph_.nodes[id];
     const Readers& readers = readers_[node.outputs[0]];
-    if (readers.group == kNone) return kNone;
+    if (readers.group == kNone) {
+      if (readers.view != kNone) {
+        note_unfused(readers.past_view, node,
+                     "the view " + quote(graph_.nodes[readers.view].name) + " lies between them");
+      }
+      return kNone;
+    }
     Group& group = groups_[readers.group];
     std::string reason = obstacle(node, readers, group);
     if (reason.empty()) {
@@ -86,8 +108,7 @@ class Fuser {
       }
       reason = "one expression cannot hold that many inputs or operations";
     }
-    graph_.notes.push_back(core::cat("not fused: ", quote(graph_.nodes[readers.elementwise].name),
-                                     " into ", quote(node.name), ": ", reason));
+    note_unfused(readers.elementwise, node, reason);
     return kNone;
   }
 

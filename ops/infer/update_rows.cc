@@ -42,6 +42,9 @@ class UpdateRows final : public Builtin<UpdateRowsParam> {
       refuse("rows is ", describe(rows), ", but ", describe(table), " and ", describe(indices),
              " need ", shape);
     }
+    if (table.shape[0] == 0 && shape[0] > 0) {
+      refuse("table ", describe(table), " has no rows for ", describe(indices), " to pick");
+    }
     return {{table.dtype, table.shape}};
   }
 

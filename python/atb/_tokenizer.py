@@ -57,6 +57,14 @@ class Tokenizer:
         self._parallel = parallel
 
     def encode(self, texts: Sequence[str | Sequence[str]]) -> Tokens:
+        try:
+            return self._tokens(texts)
+        except Exception as error:
+            if type(error) is not Exception:  # Only tokenizers raises that.
+                raise
+            raise Error(f"the model's tokeniser failed: {error}", "bad_file") from error
+
+    def _tokens(self, texts: Sequence[str | Sequence[str]]) -> Tokens:
         all_ids, all_types, cut = [], [], 0
         for first in range(0, len(texts), _CHUNK):
             chunk = texts[first : first + _CHUNK]

@@ -250,7 +250,27 @@ AttentionTile one_query(AttentionTile t, std::int64_t query) {
   return t;
 }
 
+/// As ValueRows for one query, but it reads no value that the boolean mask hides.
+void add_visible_values(const AttentionTile& t, const Panel& panel, std::int64_t key,
+                        std::int64_t keys, const float* weights, float* correction) {
+  const auto* const attends = static_cast<const std::uint8_t*>(t.mask.data);
+  for (std::int64_t first = 0, end = 0; first < keys; first = ++end) {
+    while (end < keys && attends[(key + end) * t.mask.key_stride] != 0) ++end;
+    if (end == first) continue;
+    for_strips(ValueRows{{t.v.data + (key + first) * t.v.stride, t.v.stride},
+                         weights + first * kWidth,
+                         end - first,
+                         correction,
+                         panel.out},
+               t.value_size);
+    std::fill_n(correction, kWidth, 1.0F);
+  }
+}
+
+/// With kRetry, the tile is one query of a panel that came out with a NaN.
+template <bool kRetry>
 void attend(const AttentionTile& t, std::byte* scratch) {
+  const bool hides = t.mask.data != nullptr && t.mask.is_bool;
   auto* const scores = reinterpret_cast<float*>(scratch);
   float* const correction = scores + kKeyBlock * kWidth;
   const auto for_panels = [&](const auto& f) HWY_ATTR {
@@ -272,27 +292,30 @@ void attend(const AttentionTile& t, std::byte* scratch) {
       if (query == 0) prefetch_next_head(t.k, key, keys, t.head_size);
       apply_masks(t, query, queries, key, keys, scores);
       update_softmax(panel, scores, keys, correction);
+      if (kRetry && hides) return add_visible_values(t, panel, key, keys, scores, correction);
       if (query == 0) prefetch_next_head(t.v, key, keys, t.value_size);
       for_strips(
           ValueRows{{t.v.data + key * t.v.stride, t.v.stride}, scores, keys, correction, panel.out},
           t.value_size);
     });
   }
-  // A causal query gives weight 0 to the later keys that its panel reads, but 0 times a NaN or an
-  // infinity is NaN. Alone, it reads none of them.
+  // A query gives weight 0 to the hidden or later keys that its panel reads, but 0 times a NaN or
+  // an infinity is NaN. Its retry reads none of them.
   bool spoilt = false;
-  if (t.queries > 1 && t.visible < t.keys) {
+  if (!kRetry && (hides || (t.queries > 1 && t.visible < t.keys))) {
     for_panels([&](const AttentionTile&, const Panel& panel, std::int64_t, std::int64_t)
                    HWY_ATTR { spoilt = spoilt || has_nan(t, panel); });
   }
   if (spoilt) {
-    for (std::int64_t query = 0; query < t.queries; ++query) attend(one_query(t, query), scratch);
+    for (std::int64_t query = 0; query < t.queries; ++query) {
+      attend<true>(one_query(t, query), scratch);
+    }
   } else {
     for_panels(finish);
   }
 }
 
-constexpr AttentionKernels kAttentionKernels{&scratch_bytes, &attend};
+constexpr AttentionKernels kAttentionKernels{&scratch_bytes, &attend<false>};
 
 }  // namespace
 }  // namespace atb::kernels::HWY_NAMESPACE

@@ -27,7 +27,7 @@ namespace atb::kernels::HWY_NAMESPACE {
 
 inline constexpr std::int64_t kFoldBlock = 2048;
 /// Four vectors on AVX2, which hides the latency of an addition.
-inline constexpr std::int64_t kPartials = 2 * kSumLanes;
+inline constexpr std::int64_t kPartials = 32;
 /// The most columns that fold_columns takes. Their partial results lie on the stack.
 inline constexpr std::int64_t kStrip = 256;
 

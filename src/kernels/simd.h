@@ -24,10 +24,10 @@
 //   const Family& atb::kernels::family(core::Isa isa) { return ATB_FOR_ISA(isa, kFamily); }
 //   #endif
 //
-// Vectors have 16 (AVX-512), 8 (AVX2), 4 (NEON) or 1 (portable) floats. To give the same bits with
-// each, a sum along a row keeps kSumLanes partial sums whatever the vector size, a tail uses the
-// same arithmetic as the body, and each FMA is written as MulAdd. Only the portable target, whose
-// MulAdd rounds twice, differs.
+// Vectors have 16 (AVX-512), 8 (AVX2), 4 (NEON), or 4 or 1 (portable) floats. To give the same bits
+// with each, a sum along a row keeps the same partial sums whatever the vector size, a tail uses
+// the same arithmetic as the body, and each FMA is written as MulAdd. Only the portable target,
+// whose MulAdd rounds twice, differs.
 //
 // This header is read once per target, so it is guarded by Highway's toggle.
 #if defined(ATB_KERNELS_SIMD_H_) == defined(HWY_TARGET_TOGGLE)
@@ -58,7 +58,6 @@ using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
 inline constexpr FloatTag kF;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kF);
-inline constexpr std::int64_t kSumLanes = 16;
 
 /// The first `count` < kLanes floats at `from`, then zeros. Touches no other memory.
 HWY_INLINE Floats load_partial(const float* from, std::int64_t count) {

@@ -106,9 +106,14 @@ bool may_overwrite(const Extent& output, const Extent& input) {
 void check_overlaps(std::span<Extent> extents) {
   std::sort(extents.begin(), extents.end(),
             [](const Extent& a, const Extent& b) { return a.first < b.first; });
+  // Only pairs with a written one matter, so an extent that is only read skips to the next of
+  // those.
+  std::size_t written = 0;
   for (std::size_t i = 0; i < extents.size(); ++i) {
     const Extent& a = extents[i];
-    for (std::size_t j = i + 1; j < extents.size() && extents[j].first < a.last; ++j) {
+    while (written < extents.size() && (written <= i || !extents[written].slot->written)) ++written;
+    for (std::size_t j = a.slot->written ? i + 1 : written;
+         j < extents.size() && extents[j].first < a.last; ++j) {
       const Extent& b = extents[j];
       if (!a.slot->written && !b.slot->written) continue;
       if (may_overwrite(a, b) || may_overwrite(b, a) || are_interleaved(a, b)) continue;

@@ -41,6 +41,16 @@ TEST(Fusion, KeepsATensorThatAnotherNodeReads) {
   EXPECT_TRUE(got.explains({"not fused: 'y' into 'n': 'n' is also read by 'sum'"}));
 }
 
+TEST(Fusion, SaysWhenAViewLiesInTheWay) {
+  const Outcome got = run_both({.inputs = {"x"},
+                                .outputs = {"y"},
+                                .nodes = {{kNeg, {"x"}, {"n"}},
+                                          {ReshapeParam{.shape = {2, 1}}, {"n"}, {"column"}},
+                                          {kRelu, {"column"}, {"y"}}}},
+                               {floats({2}, {-3, 1})});
+  EXPECT_TRUE(got.explains({"not fused: 'y' into 'n': the view 'column' lies between them"}));
+}
+
 TEST(Fusion, RoundsSixteenBitValuesBetweenOperators) {
   // 2048 + 1 is 2048 in f16, but not in the f32 that carries it.
   const auto half = [](double value) { return from_doubles(DataType::kF16, {67}, {value}); };

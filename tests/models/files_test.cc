@@ -157,6 +157,14 @@ TEST(Checkpoint, TheIndexDecidesAmongStrayFiles) {
   EXPECT_TRUE(throws_error([&] { checkpoint.weight("lost", {4}); }, {"model-2", "'lost'"}));
 }
 
+TEST(Checkpoint, AnIndexThatOutlivedAllItsShardsIsIgnored) {
+  const Folder folder;
+  const Tensor tensor = random_tensor(DataType::kF32, {4}, 1);
+  folder.write("model.safetensors", safetensors({{"a", tensor}}));
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"a": "model-1.safetensors"}})");
+  EXPECT_TRUE(same_bits(Checkpoint(folder.path()).weight("a", {4}), tensor));
+}
+
 TEST(Checkpoint, AnIndexCannotLeaveItsFolder) {
   const Folder folder;
   const std::string outside = folder.write("outside", safetensors(Weights{})).string();

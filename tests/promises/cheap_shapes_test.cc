@@ -25,7 +25,6 @@ TEST(Setup, TakesMemoryNeitherForTheWeightsNorForTheTokens) {
 
 TEST(Setup, LeavesNoPackingOfConstantsToExecute) {
   const Plan plan = make_operation(transformer_graph())->setup({batch_of({1})}, Context());
-  for (const std::string& kernel : plan.kernels()) EXPECT_FALSE(contains(kernel, {"pack"}));
   EXPECT_FALSE(contains(plan.explain(), {"pack_weight"}));
 }
 

@@ -205,6 +205,14 @@ def test_padding_and_truncation_stored_in_the_tokeniser_are_overridden(make_mode
     assert atb.Encoder(folder).tokenize(TEXTS) == expected
 
 
+def test_a_tokeniser_that_fails_on_a_text_raises_our_error(make_model):
+    folder = make_model("bert")
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("[PAD]\n[CLS]\n[SEP]\na\n")
+    with pytest.raises(atb.Error, match="UNK"):
+        atb.Encoder(folder).embed(["unheard"])
+
+
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_a_vocabulary_alone_tokenises_as_transformers_does(make_model, family):
     from tokenizers import Tokenizer

@@ -241,6 +241,12 @@ void add_extremes(Table& t) {
     inputs[2] = t.random_with({90, 2, 8}, 70 * 16 + 3, kInf);
     t.add(attention, {.causal = true}, inputs);
   }
+  // Nor does a key or value that a boolean mask hides, such as an unused slot of a cache.
+  for (const int input : {1, 2}) {
+    Inputs inputs = inputs_for(t, {.lengths = {90}}, from_doubles(kBool, {90}, {1, 0, 1}));
+    inputs[input] = t.random_with({90, 2, 8}, 70 * 16 + 3, kNan);
+    add_causal_and_not(t, inputs);
+  }
   t.add(attention, {}, inputs_for(t, {.lengths = {5}}, t.random_with({5, 5}, 7, kNan)));
 }
 

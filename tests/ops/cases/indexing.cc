@@ -103,6 +103,7 @@ void add_updates(Table& t) {
   t.refuse(plain, {table, list({0, 1}), t.random(kF16, {2, 3})}, {"rows", "f16", "f32"});
   t.refuse(plain, {table, t.random(kI32, {2, 1}), rows}, {"indices", "[2, 1]"});
   t.refuse(plain, {t.random({}), list({0}), t.random({1})}, {"table", "[]"});
+  t.refuse(plain, {t.random({0, 3}), list({0, 1}), rows}, {"[0, 3]", "no rows"});
   t.refuse(plain, {table, list({0, 5}), rows}, {"indices", "5"}).bad_index = true;
   t.refuse(plain, {table, list({0, -6}), rows}, {"indices", "-6"}).bad_index = true;
 }
