@@ -21,8 +21,9 @@ class Dims {
   using const_iterator = const std::int64_t*;
 
   Dims() = default;
-  Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values)) {}
-  Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values)) {}
+  Dims(std::initializer_list<std::int64_t> values)
+      : Dims(std::span(values.begin(), values.size())) {}
+  Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values.data(), values.size())) {}
   explicit Dims(std::span<const std::int64_t> values) {
     for (const std::int64_t value : values) push_back(value);
   }

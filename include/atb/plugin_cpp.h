@@ -147,7 +147,8 @@ class Call : public Inputs {
   }
   void run(std::size_t number, std::initializer_list<const void*> inputs,
            std::initializer_list<void*> outputs) const {
-    run(number, std::span(inputs), std::span(outputs));
+    run(number, std::span(inputs.begin(), inputs.size()),
+        std::span(outputs.begin(), outputs.size()));
   }
 };
 

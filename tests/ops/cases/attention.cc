@@ -120,8 +120,9 @@ Outputs attention(const AttentionParam& param, const Inputs& in) {
         Query query{q.data() + (token * heads + h) * d, d, dv, scale};
         for (std::int64_t key = k_at[s]; key < end; ++key) {
           const std::int64_t row = key * kv_heads + h / (heads / kv_heads);
-          query.keys.push_back({k.data() + row * d, v.data() + row * dv,
-                                mask.at(s, h, token - q_at[s], key - k_at[s])});
+          const double bias = mask.at(s, h, token - q_at[s], key - k_at[s]);
+          if (in[5].dtype() == kBool && bias != 0) continue;
+          query.keys.push_back({k.data() + row * d, v.data() + row * dv, bias});
         }
         query.attend(y);
       }
