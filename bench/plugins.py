@@ -46,8 +46,8 @@ def plugins(track: Track) -> None:
     library = track.options.build / "plugins" / "libmy_ops.so"
     for shape in (128, 1536, 384), (127, 1000, 33):
         if track.options.wants(name := "Linear {}x{}x{} and a soft cap".format(*shape)):
-            jobs = [partial(_capped_linear, each, *shape) for each in (library, None)]
-            ours, builtin = track.compare(*jobs, same_answer=True)
+            first, second = (partial(_capped_linear, each, *shape) for each in (library, None))
+            ours, builtin = track.compare(first, second, same_answer=True)
             cells = [duration(ours.median), duration(builtin.median), ratio(ours, builtin)]
             table.row(name, *cells, "1.05", met(ours.median <= _MOST_SLOWER * builtin.median))
 

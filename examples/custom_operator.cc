@@ -14,7 +14,7 @@ class RunningSum final : public atb::PluginOperation {
                          .outputs = {{.name = "sums"}}},
                         {.in_place = {0}}) {}
 
- private:
+ protected:
   std::vector<atb::TensorDesc> infer(const atb::plugin::Inputs& inputs) const override {
     if (inputs.input(0).rank() != 1) {
       throw atb::Error(atb::ErrorCode::kInvalidArgument, "x must have one axis");

@@ -19,6 +19,7 @@ ATB_API std::shared_ptr<const runtime::Operator> adapt_plugin(const OperationInf
 /// Derive from this and override `compute`, and where their defaults will not do, `infer` and
 /// `workspace_bytes`; atb::plugin::Operator describes them. It then has all that any Operation has.
 /// The defaults in `info.params` are its params.
+// NOLINTNEXTLINE(misc-multiple-inheritance): users override the same functions as in a library.
 class PluginOperation : protected plugin::Operator, public Operation {
  protected:
   explicit PluginOperation(const OperationInfo& info, plugin::Traits traits = {})

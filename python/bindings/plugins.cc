@@ -77,7 +77,7 @@ class FunctionOperation final : public PluginOperation {
     return 0;
   }
 
- private:
+ protected:
   std::vector<TensorDesc> infer(const plugin::Inputs& inputs) const override {
     std::vector<TensorDesc> descs = PluginOperation::infer(inputs);
     if (infer_.is_none()) return descs;
@@ -116,6 +116,7 @@ class FunctionOperation final : public PluginOperation {
     });
   }
 
+ private:
   nb::tuple to_results(const nb::object& returned, const std::string& what) const {
     const std::size_t count = info().outputs.size();
     if (count == 1) return nb::make_tuple(returned);

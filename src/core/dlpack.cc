@@ -61,6 +61,7 @@ struct Exported {
   Tensor tensor;
   Dims shape;
   Dims strides;
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): to_dlpack sets the device.
   DLManagedTensor managed{};
 };
 

@@ -14,6 +14,7 @@ class Library : public testing::Test {
  protected:
   void SetUp() override { load_plugin(library("features")); }
 
+ public:
   Context context{{.threads = 3}};
 };
 

@@ -36,7 +36,7 @@ class Custom final : public PluginOperation {
   explicit Custom(Recipe recipe)
       : PluginOperation(recipe.info, recipe.traits), recipe_(std::move(recipe)) {}
 
- private:
+ protected:
   std::vector<TensorDesc> infer(const plugin::Inputs& inputs) const override {
     return recipe_.infer ? recipe_.infer(inputs) : PluginOperation::infer(inputs);
   }
@@ -45,6 +45,7 @@ class Custom final : public PluginOperation {
   }
   void compute(const Call& call) const override { recipe_.compute(call); }
 
+ private:
   Recipe recipe_;
 };
 
