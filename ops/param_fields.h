@@ -60,10 +60,11 @@ struct Field<E> {
   };
 
   static const std::vector<Choice>& choices() {
-    static const std::vector<Choice> kChoices = [] {
-      std::vector<Choice> list;
+    // Never destroyed, since the host's own static destructors may use atb.
+    static const std::vector<Choice>& kChoices = *[] {
+      auto* const list = new std::vector<Choice>;
       boost::mp11::mp_for_each<boost::describe::describe_enumerators<E>>(
-          [&](auto each) { list.push_back({each.value, enumerator_name(each.name)}); });
+          [&](auto each) { list->push_back({each.value, enumerator_name(each.name)}); });
       return list;
     }();
     return kChoices;

@@ -44,7 +44,8 @@ std::vector<Isa> detect_isas() {
 }
 
 const std::vector<Isa>& isas() {
-  static const std::vector<Isa> kIsas = detect_isas();
+  // Never destroyed, since the host's own static destructors may use atb.
+  static const auto& kIsas = *new std::vector<Isa>(detect_isas());
   return kIsas;
 }
 

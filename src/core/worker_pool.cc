@@ -33,7 +33,7 @@ void relax() {
 /// How the caller and one worker hand work back and forth.
 class alignas(128) Mailbox {
  public:
-  enum class State : std::uint8_t { kIdle, kPosted, kTaken, kClosed };
+  enum class State : std::uint8_t { kStarting, kIdle, kPosted, kTaken, kClosed };
 
   void set(State state) {
     state_.store(state);
@@ -75,7 +75,7 @@ class alignas(128) Mailbox {
   void* argument = nullptr;
 
  private:
-  std::atomic<State> state_ = State::kIdle;
+  std::atomic<State> state_ = State::kStarting;
   std::atomic<int> sleepers_ = 0;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -107,6 +107,11 @@ class Crew {
       failure_ = error.what();
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    // A thread's start may allocate, so it must not fall into the first `execute`.
+    for (std::size_t i = 0; i < mailboxes_.size(); ++i) {
+      if (i >= threads_.size()) mailboxes_[i].set(State::kIdle);
+      mailboxes_[i].wait_while(State::kStarting);
+    }
   }
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
@@ -141,6 +146,7 @@ class Crew {
 
   void serve(int i) {
     Mailbox& mine = mailbox(i);
+    mine.set(State::kIdle);
     while (mine.wait_while(State::kIdle) != State::kClosed) {
       if (!mine.claim(State::kTaken)) continue;
       mine.work(mine.argument, i);
