@@ -37,7 +37,9 @@ class DefaultFloatMode {
     if (control_ != 0) asm volatile("msr fpcr, xzr" ::: "memory");
   }
   ~DefaultFloatMode() {
-    if (control_ != 0) asm volatile("msr fpcr, %0" ::"r"(control_) : "memory");
+    std::uint64_t now = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(now)::"memory");
+    if (now != control_) asm volatile("msr fpcr, %0" ::"r"(control_) : "memory");
     asm volatile("msr fpsr, %0" ::"r"(flags_) : "memory");
   }
 
