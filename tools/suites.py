@@ -98,7 +98,8 @@ def wheel() -> None:
         away, clean = Path(scratch), {"PYTHONPATH": ""}
         python_env.create(away / "venv")
         programs = away / "venv" / "bin"
-        run(programs / "pip", "install", ROOT, cwd=away, env=clean)
+        cached = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
+        run(programs / "pip", "install", ROOT, cwd=away, env=clean | cached)
         if strays := list((away / "venv").rglob("libatb*")):
             raise Failure(f"the wheel holds the C++ package too: {strays[0]}")
         run(programs / "atb", "info", cwd=away, env=clean)
