@@ -61,13 +61,13 @@ struct Field<E> {
 
   static const std::vector<Choice>& choices() {
     // Never destroyed, since the host's own static destructors may use atb.
-    static const std::vector<Choice>& kChoices = *[] {
+    static const std::vector<Choice>& all = *[] {
       auto* const list = new std::vector<Choice>;
       boost::mp11::mp_for_each<boost::describe::describe_enumerators<E>>(
           [&](auto each) { list->push_back({each.value, enumerator_name(each.name)}); });
       return list;
     }();
-    return kChoices;
+    return all;
   }
   static void declare(ParamInfo& info) {
     info.type = ParamType::kString;

@@ -45,8 +45,8 @@ std::vector<Isa> detect_isas() {
 
 const std::vector<Isa>& isas() {
   // Never destroyed, since the host's own static destructors may use atb.
-  static const auto& kIsas = *new std::vector<Isa>(detect_isas());
-  return kIsas;
+  static const auto& all = *new std::vector<Isa>(detect_isas());
+  return all;
 }
 
 }  // namespace
