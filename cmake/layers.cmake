@@ -11,6 +11,8 @@ target_include_directories(atb_private INTERFACE
 target_compile_features(atb_private INTERFACE cxx_std_20)
 # A contracted a * b + c would make the bits depend on the compiler's choices.
 target_compile_options(atb_private INTERFACE -ffp-contract=off -fno-math-errno)
+# Vectors wider than the target's are passed only between inlined functions, so they have no ABI.
+target_compile_options(atb_private INTERFACE -Wno-psabi)
 target_link_libraries(atb_private INTERFACE atb_dependencies atb_warnings)
 
 set(ATB_LAYERS "")

@@ -34,7 +34,7 @@ OperationInfo describe_graph(const Graph& graph, std::span<const std::string> ou
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     const TensorId id = graph.outputs[i];
     const Tensor* constant = graph.constant(id);
-    if (constant != nullptr && constant->layout() == Layout::kPacked) {
+    if (constant != nullptr && constant->layout() != Layout::kStrided) {
       core::refuse("graph output ", graph.quoted(id), " is a packed weight; outputs are dense");
     }
     if (is_input[id] != kNone) info.inputs[is_input[id]].accepts_packed = false;

@@ -5,6 +5,7 @@
 #include "atb/dlpack.h"
 #include "atb/encoder.h"
 #include "atb/error.h"
+#include "atb/gemm.h"
 #include "atb/graph.h"
 #include "atb/infer_op_params.h"
 #include "atb/operation.h"

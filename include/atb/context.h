@@ -34,7 +34,8 @@ struct ContextOptions {
   /// of `thread_pool`.
   int threads = 0;
   std::string device = "cpu";
-  /// One of supported_isas(). Empty means the environment variable ATB_ISA, or else the best.
+  /// The newest instruction set that kernels may use: one of supported_isas(). Empty means the
+  /// environment variable ATB_ISA, or else the best.
   std::string isa{};
   std::shared_ptr<ThreadPool> thread_pool{};
 };
@@ -68,8 +69,8 @@ class ATB_API Context {
   std::shared_ptr<const core::ContextState> state_;
 };
 
-/// The instruction sets that this build can run on this CPU, best first, from "avx512", "avx2",
-/// "neon" and "portable".
+/// The instruction sets that this build can run on this CPU, best first, from "avx512_bf16",
+/// "avx512_vnni", "avx512", "avx_vnni", "avx2", "neon_bf16", "neon_dot", "neon" and "portable".
 ATB_API std::vector<std::string> supported_isas();
 
 }  // namespace atb

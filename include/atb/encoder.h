@@ -24,7 +24,8 @@ struct TokenSequence {
 };
 
 struct EncoderOptions {
-  /// The type that weight matrices are held in: "f32", or empty for the checkpoint's own.
+  /// The type that weight matrices are held in: "f32", "f16", "bf16", "int8" or "int4", or empty
+  /// for the checkpoint's own. With "int8" and "int4" the embedding tables are held in int8.
   std::string weights{};
   /// A request is computed in batches of at most this many tokens, or of one longer sequence.
   /// It bounds the workspace, and does not change the results.
@@ -68,7 +69,7 @@ class ATB_API Encoder {
   using Progress = std::function<void(std::size_t done)>;
 
   /// Loads a folder saved by transformers or sentence-transformers with safetensors weights.
-  /// The embedding tables stay mapped, so do not overwrite the files in place while this lives.
+  /// Float embedding tables stay mapped, so do not overwrite the files in place while this lives.
   Encoder(const std::filesystem::path& folder, const Context& context,
           const EncoderOptions& options = {});
   // No moves, which would leave an unusable encoder behind.

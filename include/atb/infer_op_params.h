@@ -44,11 +44,45 @@ struct MatmulParam {
 };
 
 /// y = activation(x·weightᵀ + bias) + residual
-/// x [..., K], weight [N, K] (dense or packed), bias? [N], residual? (broadcasts to y)
+/// x [..., K], weight [N, K] (dense, packed or quantised), bias? [N], residual? (broadcasts to y)
 /// → y [..., N] of x's type. Each is any float type.
 struct LinearParam {
   static constexpr std::string_view kType = "Linear";
   Activation activation = Activation::kNone;
+};
+
+/// s = (x − x_zero_point)·(weight − weight_zero_point)ᵀ + bias, exactly, in i32.
+/// Without a scale, y = s. With one, y = clamp(round(s·scale) + y_zero_point), where s and the
+/// product are rounded to f32 and ties go to even; y has the type of y_zero_point, or else of x.
+/// x [..., K], weight [N, K] (dense or packed), each u8 or i8; bias? [N] (i32);
+/// x_zero_point? (x's type; broadcasts to [...]); weight_zero_point? (weight's type; [] or [N]);
+/// scale? (f32; [] or [N]); y_zero_point? (u8 or i8; []) → y [..., N].
+/// A K that could overflow is refused; up to 33,025 never does.
+struct QuantizedLinearParam {
+  static constexpr std::string_view kType = "QuantizedLinear";
+  /// Bounds on a y that has a scale, within those of its type.
+  std::optional<std::int64_t> min{};
+  std::optional<std::int64_t> max{};
+};
+
+/// y = round(x / scale) + zero_point, with ties to even, saturating, and NaN as the zero point.
+/// x (float), scale (float), zero_point? (of type `to` and scale's shape) → y of x's shape.
+/// scale is one element for the whole tensor, or [size of `axis`]. With a block_size it has x's
+/// shape, but ⌈size / block_size⌉ on `axis`.
+struct QuantizeParam {
+  static constexpr std::string_view kType = "Quantize";
+  DataType to = DataType::kI8;  ///< u8, i8, u16 or i16.
+  std::int64_t axis = -1;
+  std::int64_t block_size = 0;
+};
+
+/// y = (x − zero_point)·scale, with the difference exact and then rounded to f32.
+/// x (u8, i8, u16, i16 or i32), scale (float), zero_point? (of x's type) → y of scale's type and
+/// x's shape. scale and zero_point are shaped as for Quantize.
+struct DequantizeParam {
+  static constexpr std::string_view kType = "Dequantize";
+  std::int64_t axis = -1;
+  std::int64_t block_size = 0;
 };
 
 enum class ElementwiseOp : std::uint8_t {
@@ -191,8 +225,8 @@ struct AttentionParam {
   std::optional<float> scale{};  ///< The default is 1/√D.
 };
 
-/// table (any type; packed if axis is 0), indices (index, any shape) → y, shaped as table with
-/// `axis` replaced by the shape of indices. A negative index counts from the end.
+/// table (any type; a packed matrix if axis is 0), indices (index, any shape) → y, shaped as table
+/// with `axis` replaced by the shape of indices. A negative index counts from the end.
 struct GatherParam {
   static constexpr std::string_view kType = "Gather";
   std::int64_t axis = 0;

@@ -1,14 +1,31 @@
+// Weights in the layouts that GEMM kernels read. They are the same bytes on every CPU.
 #pragma once
 
+#include <cstddef>
+
+#include "atb/context.h"
 #include "atb/export.h"
 #include "atb/tensor.h"
 
 namespace atb {
 
-/// Copies a weight [N, K] of f32, f16 or bf16 into the layout that GEMM kernels read. The result
-/// has the same type and shape, and gives the same bits as the dense weight. It is accepted by
-/// Linear, by Matmul with transpose_b, and by Gather along axis 0, on any CPU.
-/// A graph does this to its constants by itself.
-ATB_API Tensor pack_weight(const Tensor& weight);
+/// Copies a weight [N, K], or a stack of them [count, N, K], into a packed layout. A packed weight
+/// is accepted by Gemm, by Matmul with transpose_b and, if it is one matrix, by Linear,
+/// QuantizedLinear and Gather along axis 0.
+///
+/// With Layout::kPacked the weight is f32, f16, bf16, u8 or i8. The result has the same type, and
+/// gives the same bits as the dense weight. A graph does this to its constants by itself.
+///
+/// With a quantised layout the weight is dense, finite and of any float type, and the result is
+/// f32. Each scale is the one of several candidates that leaves the least squared error.
+ATB_API Tensor pack_weight(const Tensor& weight, Layout layout = Layout::kPacked);
+/// The same, on the context's threads.
+ATB_API Tensor pack_weight(const Tensor& weight, Layout layout, const Context& context);
+
+/// The same, into a packed tensor of the result's type and shape. It allocates nothing.
+ATB_API void pack_weight_into(const Tensor& weight, const Tensor& packed, const Context& context);
+
+/// How much memory a tensor with a packed layout takes.
+ATB_API std::size_t packed_bytes(DataType dtype, const Dims& shape, Layout layout);
 
 }  // namespace atb

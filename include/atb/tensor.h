@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -23,10 +24,23 @@ struct Device {
   friend bool operator==(const Device&, const Device&) = default;
 };
 
+/// All but the first are packed: they are made by pack_weight, and have a shape but no strides.
 enum class Layout : std::uint8_t {
   kStrided,  ///< Element (i, j, ...) lies at data + i·strides[0] + j·strides[1] + ...
-  kPacked,   ///< A weight made by pack_weight. It has a shape but no strides.
+  kPacked,   ///< The same elements, in the order that GEMM kernels read.
+  // The rest are quantised. Such a weight [N, K] has the type f32, and each element is a small
+  // integer times a scale. A GEMM quantises its other operand on the fly to match.
+  kInt8,         ///< A scale for each of the N rows. The fastest; meant for encoders.
+  kInt8Group32,  ///< A scale for each 32 elements of a row. The most precise.
+  kInt8Group64,
+  kInt8Group128,
+  kInt4Group32,
+  kInt4Group64,
+  kInt4Group128,
 };
+
+/// "strided", "packed", "int8", "int4_group32", ...
+ATB_API std::string_view to_string(Layout layout);
 
 /// A tensor's type and shape.
 struct TensorDesc {

@@ -119,7 +119,7 @@ Tensor zeros(nb::handle dtype, nb::handle shape) {
 }
 
 nb::object export_capsule(const Tensor& tensor, const nb::kwargs& options) {
-  if (tensor.layout() == Layout::kPacked) {
+  if (tensor.layout() != Layout::kStrided) {
     throw nb::buffer_error("DLPack cannot describe a packed tensor");
   }
   return export_array<nb::array_api>(tensor).attr("__dlpack__")(**options);
@@ -128,7 +128,7 @@ nb::object export_capsule(const Tensor& tensor, const nb::kwargs& options) {
 nb::str describe(const Tensor& tensor) {
   return to_str("<atb.Tensor " + std::string(to_string(tensor.dtype())) + " " +
                 to_string(tensor.shape()) +
-                (tensor.layout() == Layout::kPacked ? " packed>" : ">"));
+                (tensor.layout() != Layout::kStrided ? " packed>" : ">"));
 }
 
 }  // namespace
@@ -154,7 +154,7 @@ DataType to_data_type(nb::handle value) {
 }
 
 nb::object from_tensor(const Tensor& tensor) {
-  if (tensor.dtype() == DataType::kBf16 || tensor.layout() == Layout::kPacked) {
+  if (tensor.dtype() == DataType::kBf16 || tensor.layout() != Layout::kStrided) {
     return nb::cast(tensor, nb::rv_policy::copy);
   }
   return export_array<nb::numpy>(tensor);
@@ -171,7 +171,7 @@ void bind_tensors(nb::module_& module) {
       .def_static("zeros", &zeros, any_arg("dtype"), any_arg("shape"))
       .def_prop_ro("dtype", [](const Tensor& self) { return to_str(to_string(self.dtype())); })
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
-      .def_prop_ro("packed", [](const Tensor& self) { return self.layout() == Layout::kPacked; })
+      .def_prop_ro("packed", [](const Tensor& self) { return self.layout() != Layout::kStrided; })
       .def("__dlpack__", &export_capsule)
       .def("__dlpack_device__",
            [](const Tensor&) { return nb::make_tuple(int{nb::device::cpu::value}, 0); })

@@ -89,7 +89,7 @@ Tensor from_dlpack(DLManagedTensor* managed) {
 
 DLManagedTensor* to_dlpack(const Tensor& tensor) {
   if (!tensor.defined()) core::refuse("DLPack cannot describe an absent tensor");
-  if (tensor.layout() == Layout::kPacked) {
+  if (tensor.layout() != Layout::kStrided) {
     core::fail(ErrorCode::kUnsupported, "DLPack cannot describe a packed weight");
   }
   auto* const exported = new Exported{tensor, tensor.shape(), tensor.strides()};

@@ -3,22 +3,16 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/packed_format.h"
 
 namespace atb::core {
 
 std::int64_t checked_bytes(DataType type, const Dims& shape, Layout layout) {
   std::int64_t bytes = element_bytes(type);
   if (bytes == 0) refuse("a tensor needs a data type such as f32, but has ", type);
-  if (layout == Layout::kPacked && shape.size() != 2) {
-    refuse("a packed weight has shape [N, K], not ", shape);
-  }
   bool empty = false;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    std::int64_t size = shape[axis];
+  for (const std::int64_t size : shape) {
     if (size < 0) refuse("shape ", shape, " has a negative size");
-    if (layout == Layout::kPacked && axis == 0 && size <= kMaxTensorBytes) {
-      size = round_up(size, kPanelWidth);
-    }
     if (size == 0) {
       empty = true;
     } else if (__builtin_mul_overflow(bytes, size, &bytes) || bytes > kMaxTensorBytes) {
@@ -26,6 +20,7 @@ std::int64_t checked_bytes(DataType type, const Dims& shape, Layout layout) {
            " is past the limit of 2^47 bytes");
     }
   }
+  if (layout != Layout::kStrided) return checked_packed_bytes(type, shape, layout);
   return empty ? 0 : bytes;
 }
 
@@ -134,7 +129,7 @@ void coalesce(Dims& shape, std::span<Dims> strides) {
 }
 
 ByteRange byte_range(DataType type, const Dims& shape, const Dims& strides, Layout layout) {
-  if (layout == Layout::kPacked) return {0, checked_bytes(type, shape, layout)};
+  if (layout != Layout::kStrided) return {0, checked_bytes(type, shape, layout)};
   if (element_count(shape) == 0) return {};
   const std::int64_t element = element_bytes(type);
   ByteRange range{0, element};

@@ -11,7 +11,7 @@ namespace atb::core {
 
 inline constexpr std::int64_t kMaxTensorBytes = std::int64_t{1} << 47;
 
-/// A packed weight [N, K] is stored as [⌈N / kPanelWidth⌉][K][kPanelWidth], padded with zeros.
+/// A packed weight is stored as panels of this many rows; see packed_format.h.
 inline constexpr std::int64_t kPanelWidth = 16;
 
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }

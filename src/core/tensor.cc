@@ -17,7 +17,7 @@ Tensor::Tensor(DataType dtype, const Dims& shape, void* data, TensorOptions opti
                  " bytes");
   }
   Dims& strides = options_.strides;
-  if (layout() == Layout::kPacked) {
+  if (layout() != Layout::kStrided) {
     if (!strides.empty()) core::refuse("a packed weight has no strides, but got ", strides);
     return;
   }

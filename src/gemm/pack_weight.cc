@@ -8,7 +8,7 @@
 
 namespace atb {
 
-Tensor pack_weight(const Tensor& weight) {
+Tensor pack_weight(const Tensor& weight, Layout) {
   if (!core::is_float(weight.dtype()) || weight.rank() != 2) {
     core::refuse("pack_weight: the weight is ", weight.dtype(), " ", weight.shape(),
                  ", but must be f32, f16 or bf16 [N, K]");

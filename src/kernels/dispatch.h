@@ -11,6 +11,7 @@ template <class Table>
 const Table& for_isa(core::Isa isa, const Table* portable, std::type_identity_t<const Table*> neon,
                      std::type_identity_t<const Table*> avx2,
                      std::type_identity_t<const Table*> avx512) {
+  isa = core::base_of(isa);
   const Table* table = nullptr;
   if (isa == core::Isa::kNeon) table = neon;
   if (isa == core::Isa::kAvx2) table = avx2;

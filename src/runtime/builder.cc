@@ -167,7 +167,7 @@ Builder::Builder(core::Isa isa, int threads)
 Builder::~Builder() = default;
 
 std::string Builder::kernel_name(std::string_view family) const {
-  return std::string(family).append("_").append(core::to_string(isa_));
+  return std::string(family).append("_").append(core::to_string(core::base_of(isa_)));
 }
 
 Value Builder::temporary(DataType dtype, const Dims& shape, std::string_view name) {

@@ -30,7 +30,7 @@ void check_input(const InputInfo& info, const Value& value) {
     core::refuse(name_input(info, value), " has type ", value.dtype, ", but must be ",
                  core::one_of(names));
   }
-  if (value.layout == Layout::kPacked && !info.accepts_packed) {
+  if (value.layout != Layout::kStrided && !info.accepts_packed) {
     core::refuse(name_input(info, value), " is a packed weight, but must be dense");
   }
 }

@@ -26,7 +26,9 @@ std::string name_of(const PackSlot& slot, bool is_output) {
 
 std::string layout_text(const Value& value) {
   if (!value.present()) return "absent";
-  if (value.layout == Layout::kPacked) return core::cat("packed ", value.dtype, " ", value.shape);
+  if (value.layout != Layout::kStrided) {
+    return core::cat(to_string(value.layout), " ", value.dtype, " ", value.shape);
+  }
   return core::cat(value.dtype, " ", value.shape, " with strides ", value.strides);
 }
 

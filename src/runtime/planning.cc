@@ -75,7 +75,7 @@ void check_written(const Operator& op, const TensorPack& pack, std::span<const T
     if (output.dtype() != descs[i].dtype || output.shape() != descs[i].shape ||
         output.layout() != Layout::kStrided) {
       core::refuse("output ", core::quote(info.name), " is ",
-                   output.layout() == Layout::kPacked ? "packed " : "", output.dtype(), " ",
+                   output.layout() != Layout::kStrided ? "packed " : "", output.dtype(), " ",
                    output.shape(), ", but these inputs give ", descs[i].dtype, " ", descs[i].shape);
     }
     check_on_cpu(output, "output", info.name);

@@ -8,10 +8,12 @@
 
 namespace atb::test {
 
-/// Every instruction set that this CPU can run.
+/// Every instruction set that this CPU can run, but those that differ from another only in GEMM.
 inline std::vector<core::Isa> host_isas() {
   std::vector<core::Isa> isas;
-  for (const auto& name : supported_isas()) isas.push_back(core::choose_isa(name));
+  for (const core::Isa isa : core::host_isas()) {
+    if (core::base_of(isa) == isa) isas.push_back(isa);
+  }
   return isas;
 }
 

@@ -43,7 +43,7 @@ void expect_refused_while_running(const BadCall& call, const Parts& parts) {
         },
         parts, ErrorCode::kOutOfRange));
     for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-      if (!call.inputs[i].defined() || call.inputs[i].layout() == Layout::kPacked) continue;
+      if (!call.inputs[i].defined() || call.inputs[i].layout() != Layout::kStrided) continue;
       EXPECT_TRUE(same_bits(pack.inputs[i], call.inputs[i])) << "input " << i;
     }
     if (!operation->info().outputs[0].same_as_input) {

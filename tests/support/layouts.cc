@@ -95,7 +95,7 @@ Tensor poisoned(const TensorDesc& desc, Striding striding, Guard guard) {
 }
 
 Tensor restrided(const Tensor& tensor, Striding striding, Guard guard) {
-  if (!tensor.defined() || tensor.layout() == Layout::kPacked) return tensor;
+  if (!tensor.defined() || tensor.layout() != Layout::kStrided) return tensor;
   Tensor copy = poisoned({tensor.dtype(), tensor.shape()}, striding, guard);
   copy_elements(tensor, copy);
   return copy;
