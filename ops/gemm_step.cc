@@ -1,10 +1,13 @@
 #include "ops/gemm_step.h"
 
-#include <array>
 #include <utility>
 
 #include "core/fail.h"
-#include "gemm/gemm.h"
+#include "core/types.h"
+#include "gemm/driver.h"
+#include "gemm/exact.h"
+#include "gemm/pack.h"
+#include "ops/gemm_problem.h"
 #include "ops/infer/activation.h"
 #include "ops/param_fields.h"
 #include "runtime/copy_steps.h"
@@ -12,16 +15,26 @@
 namespace atb::ops {
 namespace {
 
+using gemm::kFirstOperand;
+using gemm::MicroKernel;
+using kernels::RowForm;
 using runtime::Builder;
+using runtime::Call;
 using runtime::Value;
 
-/// Step::reads holds a, b and the bias, and then the epilogue's operands.
-constexpr std::size_t kFirstOperand = 3;
+bool is_exact(const Product& product) { return !core::is_float(product.a.dtype); }
 
-/// The product's own activation, residual and rounding, followed by `then`. Appends the operands
-/// that it reads to `reads`.
-expr::Expr whole_epilogue(const Product& product, DataType dtype, const runtime::Epilogue& then,
-                          std::vector<Value>& reads) {
+std::int32_t lowest(DataType byte) { return byte == DataType::kU8 ? 0 : -128; }
+std::int32_t highest(DataType byte) { return lowest(byte) + 255; }
+
+std::vector<Value> reads_of(const Product& product) {
+  return {product.a,      product.b,     product.bias,  product.a_zero,
+          product.b_zero, product.scale, product.d_zero};
+}
+
+/// What follows the sum and its bias, and then `then`. Appends the operands that it reads.
+expr::Expr whole_epilogue(const Product& product, const Value& output,
+                          const runtime::Epilogue& then, std::vector<Value>& reads) {
   expr::Expr expr;
   const auto operand = [&](const Value& value) {
     reads.push_back(value);
@@ -29,67 +42,26 @@ expr::Expr whole_epilogue(const Product& product, DataType dtype, const runtime:
   };
   std::vector<expr::Id> inputs{expr.input(0)};
   for (const Value& value : then.operands) inputs.push_back(operand(value));
-  expr::Id result = apply_activation(expr, product.activation, inputs[0]);
-  if (product.residual.present()) {
-    result =
-        expr.apply(expr::Op::kAdd, {result, expr.cast(operand(product.residual), DataType::kF32)});
+  expr::Id& result = inputs[0];
+  const auto add = [&](const Value& value) {
+    result = expr.apply(expr::Op::kAdd, {result, expr.cast(operand(value), DataType::kF32)});
+  };
+  if (!is_exact(product)) {
+    if (product.accumulate) add(output);
+    result = apply_activation(expr, product.activation, result);
+    if (product.residual.present()) add(product.residual);
   }
-  if (dtype != DataType::kF32) result = expr.cast(result, dtype);
-  inputs[0] = result;
+  if (size_of(product.type) != 4 && !product.scale.present())
+    result = expr.cast(result, product.type);
   if (then.expr != nullptr) expr.splice(*then.expr, inputs);
   return expr;
-}
-
-/// Describes the tensors in `reads` as batches of matrices. Every axis of the output but N is a
-/// batch axis at first, and the innermost run of them that shares one B becomes M.
-gemm::Problem describe_problem(std::span<const Value> reads, const Value& output) {
-  const Value& a = reads[0];
-  const Value& b = reads[1];
-  const bool has_m = a.rank() > 1;
-  const bool has_n = b.rank() > 1;
-  const std::size_t outer_rank = output.rank() - (has_n ? 1 : 0);
-  Dims outer = core::sub_dims(output.shape, 0, outer_rank);
-  const auto outer_strides = [&](const Value& value, std::size_t rank, const Dims& to) {
-    return core::broadcast_strides(core::sub_dims(value.shape, 0, rank),
-                                   core::sub_dims(value.strides, 0, rank), to);
-  };
-
-  gemm::Problem problem{.n = has_n ? output.shape.back() : 1,
-                        .k = a.shape.back(),
-                        .b = {.dtype = b.dtype},
-                        .b_layout = b.layout,
-                        .d_type = output.dtype};
-  std::vector<Dims> strides{outer_strides(a, a.rank() - 1, outer)};
-  const std::size_t b_batch_rank = has_n ? b.rank() - 2 : 0;
-  strides.push_back(
-      outer_strides(b, b_batch_rank, core::sub_dims(outer, 0, outer_rank - (has_m ? 1 : 0))));
-  if (has_m) strides[1].push_back(0);
-  if (b.layout == Layout::kStrided) {
-    problem.b.row_stride = b.strides[b_batch_rank];
-    problem.b.col_stride = has_n ? b.strides.back() : 1;
-  }
-  for (const Value& operand : reads.subspan(kFirstOperand)) {
-    const Dims all = core::broadcast_strides(operand.shape, operand.strides, output.shape);
-    strides.push_back(core::sub_dims(all, 0, outer_rank));
-    problem.operands.push_back({.dtype = operand.dtype, .col_stride = has_n ? all.back() : 0});
-  }
-
-  core::coalesce(outer, strides);
-  const bool has_rows = !outer.empty() && strides[1].back() == 0;
-  problem.m = has_rows ? outer.back() : 1;
-  if (has_rows) outer.pop_back();
-  problem.batch = outer;
-  for (std::size_t i = 0; i < strides.size(); ++i) {
-    gemm::Matrices& matrices = i == 0 ? problem.a : i == 1 ? problem.b : problem.operands[i - 2];
-    if (has_rows && i != 1) matrices.row_stride = strides[i].back();
-    matrices.batch_strides = core::sub_dims(strides[i], 0, outer.size());
-  }
-  return problem;
 }
 
 std::string detail_text(const Product& product) {
   std::string text;
   if (product.bias.present()) text += " + bias";
+  if (product.accumulate) text += " + accumulate";
+  if (product.scale.present()) text += " + requantise";
   if (product.activation != Activation::kNone) {
     text += " + " + std::get<std::string>(Field<Activation>::get(product.activation));
   }
@@ -97,52 +69,200 @@ std::string detail_text(const Product& product) {
   return text;
 }
 
+/// The value with one item along each axis before the last `kept` that only repeats it.
+Value without_repeats(const Value& value, std::size_t kept) {
+  Dims shape = value.shape;
+  for (std::size_t axis = 0; axis + kept < shape.size(); ++axis) {
+    if (value.strides[axis] == 0) shape[axis] = 1;
+  }
+  return value.view(shape, value.strides);
+}
+
+/// A with each row in the kernel's form, which is made once for all blocks of columns.
+Value add_row_step(Builder& builder, const Value& whole, const MicroKernel& kernel) {
+  const Value a = without_repeats(whole, 1);
+  const std::int64_t depth = a.shape.back();
+  const Dims rows = core::sub_dims(a.shape, 0, a.rank() - 1);
+  const std::int64_t bytes = core::ceil_div(depth, core::kRunLength) * record_bytes(kernel.form);
+  Dims shape = rows;
+  shape.push_back(bytes);
+  Value records = builder.temporary(DataType::kU8, shape, a.name);
+  const char* const family = kernel.form == RowForm::kBf16 ? "round_rows_bf16"
+                             : a.dtype == DataType::kF32   ? "quantize_rows"
+                                                           : "pack_rows";
+  builder.add(
+      {.kernel = builder.kernel_name(family),
+       .reads = {a},
+       .writes = {records},
+       .run = [=, row = kernels::row_kernel(builder.isa(), a.dtype, kernel.weights, kernel.form),
+               strides = a.strides, element = core::element_bytes(a.dtype)](const Call& call) {
+         call.parallel().ranges(core::element_count(rows), depth,
+                                [&](std::int64_t begin, std::int64_t end) {
+                                  for (std::int64_t i = begin; i < end; ++i) {
+                                    row(call.read(0) + core::offset_of(i, rows, strides) * element,
+                                        depth, call.write() + i * bytes);
+                                  }
+                                });
+       }});
+  return records;
+}
+
+/// A dense B of u8 or i8, packed into the workspace. A float one is packed block by block instead.
+Value add_pack_step(Builder& builder, const Value& b) {
+  const Value dense = without_repeats(transposed(b), 2);
+  const core::PackedFormat format(b.dtype, Layout::kPacked, dense.shape.back());
+  Dims shape = core::sub_dims(dense.shape, 0, dense.rank() - 2);
+  shape.push_back(format.matrix_bytes(dense.shape[dense.rank() - 2]));
+  Value packed = builder.temporary(DataType::kU8, shape, b.name);
+  builder.add({.kernel = builder.kernel_name("pack_weight"),
+               .reads = {dense},
+               .writes = {packed},
+               .run = [dense, isa = builder.isa()](const Call& call) {
+                 gemm::pack_dense({call.read(0), dense.dtype, dense.shape, dense.strides},
+                                  Layout::kPacked, call.write(), isa, call.parallel());
+               }});
+  packed.dtype = b.dtype;
+  packed.layout = Layout::kPacked;
+  packed.shape = dense.shape;
+  packed.strides = {};
+  return packed;
+}
+
+/// Brings A and the bias into the types and strides that every kernel needs.
+void add_copies(Builder& builder, bool exact, Value& a, Value& bias) {
+  if (!exact) {
+    a = converted(builder, a, DataType::kF32, "GEMM computes in f32");
+    bias = converted(builder, bias, DataType::kF32, "GEMM computes in f32");
+    if (bias.present() && bias.shape.back() > 1 && bias.strides.back() != 1) {
+      bias = contiguous(builder, bias, "GEMM reads a contiguous bias");
+    }
+  }
+  if (a.shape.back() > 1 && a.strides.back() != 1) {
+    a = contiguous(builder, a, "GEMM reads it along K, where its elements are not adjacent");
+  }
+}
+
+void add_notes(Builder& builder, const Value& b, const MicroKernel& kernel) {
+  if (b.layout == Layout::kStrided) {
+    builder.note(core::cat("packs ", describe(b), " on each call: it is dense; a graph's ",
+                           "constant or the result of pack_weight is packed once"));
+  }
+  if (kernel.form == RowForm::kBf16) builder.note("multiplies in bf16: fast_math allows it");
+}
+
 }  // namespace
 
 Value transposed(const Value& value) {
-  if (value.rank() < 2 || value.layout == Layout::kPacked) return value;
+  if (value.rank() < 2 || value.layout != Layout::kStrided) return value;
   Value result = value.view(value.shape, value.strides);
   std::swap(result.shape[value.rank() - 2], result.shape.back());
   std::swap(result.strides[value.rank() - 2], result.strides.back());
   return result;
 }
 
+Value with_unit_axis(const Value& value, std::size_t axis) {
+  if (!value.present()) return value;
+  const auto inserted = [&](const Dims& dims, std::int64_t item) {
+    Dims result = core::sub_dims(dims, 0, axis);
+    result.push_back(item);
+    for (std::size_t i = axis; i < dims.size(); ++i) result.push_back(dims[i]);
+    return result;
+  };
+  return value.view(inserted(value.shape, 1),
+                    value.layout == Layout::kStrided ? inserted(value.strides, 0) : Dims{});
+}
+
+Dims linear_shape(const Value& x, const Value& weight, const Value& bias) {
+  if (x.rank() == 0) core::refuse("input ", describe(x), " must have shape [..., K]");
+  if (weight.rank() != 2 || weight.shape[1] != x.shape.back()) {
+    core::refuse("weight has shape ", weight.shape, ", but input ", describe(x), " needs [N, ",
+                 x.shape.back(), "]");
+  }
+  Dims shape = x.shape;
+  shape.back() = weight.shape[0];
+  if (bias.present() && bias.shape != Dims{shape.back()}) {
+    core::refuse("bias has shape ", bias.shape, ", but weight ", describe(weight), " needs [",
+                 shape.back(), "]");
+  }
+  return shape;
+}
+
+void check_exact_product(const Product& product) {
+  const Value& a = product.a;
+  const Value& b = product.b;
+  for (const auto& [zero, of] : {std::pair(&product.a_zero, &a), {&product.b_zero, &b}}) {
+    if (zero->present() && zero->dtype != of->dtype) {
+      core::refuse(describe(*zero), " is ", zero->dtype, ", but must be ", of->dtype, " like ",
+                   describe(*of));
+    }
+  }
+  const bool is_unsigned = product.type == DataType::kU32;
+  const std::int64_t most = gemm::max_exact_depth(a.dtype, product.a_zero.present(), b.dtype,
+                                                  product.b_zero.present(), is_unsigned);
+  if (a.shape.back() > most) {
+    core::fail(ErrorCode::kLimitExceeded, describe(a), " has K = ", a.shape.back(), ", but above ",
+               most, " a sum of ", a.dtype, " × ", b.dtype, " could overflow ",
+               is_unsigned ? "u32" : "i32");
+  }
+  if (!product.scale.present()) {
+    if (product.d_zero.present()) core::refuse(describe(product.d_zero), " needs a scale");
+    if (product.min || product.max) core::refuse("min and max need a scale");
+    return;
+  }
+  const std::int64_t min = product.min.value_or(lowest(product.type));
+  const std::int64_t max = product.max.value_or(highest(product.type));
+  if (min < lowest(product.type) || min > max || max > highest(product.type)) {
+    core::refuse("min and max are ", min, " and ", max, ", but must rise within ",
+                 lowest(product.type), " to ", highest(product.type), " for ", product.type);
+  }
+}
+
+std::vector<Candidate> product_candidates(const Product& product, const Value& output,
+                                          core::Isa isa) {
+  const gemm::Problem problem = describe_problem(reads_of(product), output, product.a.shape.back());
+  std::vector<Candidate> found;
+  for (const MicroKernel* kernel : gemm::candidates(problem, isa, product.wishes)) {
+    found.push_back({kernel, gemm::cost_of(*kernel, problem)});
+  }
+  return found;
+}
+
 void add_product(Builder& builder, const Product& product, const runtime::Epilogue& epilogue,
                  const Value& output) {
   if (output.size() == 0) return;
-  const DataType dtype = product.a.dtype;
-  Value a = converted(builder, product.a, DataType::kF32, "GEMM computes in f32");
-  if (a.shape.back() > 1 && a.strides.back() != 1) {
-    a = contiguous(builder, a, "GEMM reads it along K, where its elements are not adjacent");
-  }
-  const Value bias =
-      contiguous(builder, converted(builder, product.bias, DataType::kF32, "GEMM computes in f32"),
-                 "GEMM reads a contiguous bias");
-
   runtime::Step step{
-      .detail = detail_text(product), .reads = {a, product.b, bias}, .writes = {output}};
-  const expr::Expr expr = whole_epilogue(product, dtype, epilogue, step.reads);
-  gemm::Problem problem = describe_problem(step.reads, output);
-  if (expr.nodes().size() > 1) problem.epilogue = &expr;
-  gemm::Gemm gemm(std::move(problem), builder.isa(), builder.threads());
+      .detail = detail_text(product), .reads = reads_of(product), .writes = {output}};
+  const expr::Expr expr = whole_epilogue(product, output, epilogue, step.reads);
+  Value& a = step.reads[gemm::kA];
+  Value& b = step.reads[gemm::kB];
+  add_copies(builder, is_exact(product), a, step.reads[gemm::kBias]);
+  const DataType a_type = a.dtype;
+  const std::int64_t depth = a.shape.back();
 
-  if (product.b.layout != Layout::kPacked) {
-    builder.note(core::cat("packs ", describe(product.b), " on each call: it is dense; a graph's ",
-                           "constant or the result of pack_weight is packed once"));
-  } else if (gemm.stages_b()) {
-    builder.note(core::cat("widens ", describe(product.b), " from ", product.b.dtype,
-                           " to f32 on each call, block by block"));
+  gemm::Problem problem = describe_problem(step.reads, output, depth);
+  const MicroKernel& kernel = *gemm::candidates(problem, builder.isa(), product.wishes).front();
+  add_notes(builder, b, kernel);
+  if (kernel.form != RowForm::kFloats) {
+    a = add_row_step(builder, a, kernel);
+    if (is_exact(product) && b.layout == Layout::kStrided) b = add_pack_step(builder, b);
+    problem = describe_problem(step.reads, output, depth);
   }
-  if (!gemm.slow_reason().empty()) builder.note(core::cat("slow kernel: ", gemm.slow_reason()));
-  step.kernel = gemm.kernel_name();
-  step.scratch_bytes = gemm.scratch_bytes();
+  problem.a_type = a_type;
+  if (expr.nodes().size() > 1) problem.epilogue = &expr;
+  problem.accumulate = product.accumulate && is_exact(product);
+  problem.relu = product.activation == Activation::kRelu;
+  problem.min = static_cast<std::int32_t>(product.min.value_or(lowest(product.type)));
+  problem.max = static_cast<std::int32_t>(product.max.value_or(highest(product.type)));
+
+  gemm::Driver driver(std::move(problem), kernel, builder.isa(), builder.threads());
+  if (!driver.slow_reason().empty()) builder.note(core::cat("slow kernel: ", driver.slow_reason()));
+  step.kernel = gemm::name_of(kernel);
+  step.scratch_bytes = driver.scratch_bytes();
   step.in_place = ~0U << kFirstOperand;
-  step.run = [gemm = std::move(gemm), count = step.reads.size()](const runtime::Call& call) {
-    std::array<const std::byte*, expr::kMaxInputs> operands{};
-    for (std::size_t i = kFirstOperand; i < count; ++i) operands[i - kFirstOperand] = call.read(i);
-    gemm.run(
-        {call.read<float>(0), call.read(1), call.read<float>(2), operands.data(), call.write()},
-        call.parallel());
+  step.run = [driver = std::move(driver), count = step.reads.size()](const Call& call) {
+    gemm::Arguments arguments{{}, call.write()};
+    for (std::size_t i = 0; i < count; ++i) arguments.reads[i] = call.read(i);
+    driver.run(arguments, call.parallel());
   };
   builder.add(std::move(step));
 }

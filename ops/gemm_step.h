@@ -1,27 +1,64 @@
-// The step that Matmul and Linear both lower to.
+// The steps that Matmul, Linear, QuantizedLinear and Gemm all lower to.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <vector>
+
 #include "atb/infer_op_params.h"
+#include "gemm/table.h"
 #include "runtime/operator.h"
 
 namespace atb::ops {
 
-/// result = activation(a·b + bias) + residual, of a's type.
+/// Of floats:    result = activation(a·b + bias + the output so far) + residual, as `type`.
+/// Of u8 or i8:  result = (a − a_zero)·(b − b_zero) + bias + the output so far, wrapping in `type`;
+///               or with a scale, that as GemmTensors describes.
 struct Product {
-  /// [..., M, K] and [..., K, N], of any float types; their leading axes broadcast. A 1-D a is a
-  /// row and a 1-D b is a column. A packed b keeps its shape [N, K].
+  /// [..., M, K] and [..., K, N]; their leading axes broadcast. A 1-D a is a row and a 1-D b is a
+  /// column. A packed b keeps its shape [..., N, K].
   runtime::Value a;
   runtime::Value b;
+  DataType type;
+  /// Each of these broadcasts to the result. Only the residual and a_zero may vary along M, and
+  /// a_zero and d_zero do not along N.
   runtime::Value bias{};
-  Activation activation = Activation::kNone;
   runtime::Value residual{};
+  runtime::Value a_zero{};
+  runtime::Value b_zero{};
+  runtime::Value scale{};
+  runtime::Value d_zero{};
+  Activation activation = Activation::kNone;
+  bool accumulate = false;
+  std::optional<std::int64_t> min{};
+  std::optional<std::int64_t> max{};
+  gemm::Wishes wishes{};
 };
 
 /// The same memory with its last two axes swapped, if it has two and is not packed.
 runtime::Value transposed(const runtime::Value& value);
 
-/// Adds the steps that set the contiguous `output` to epilogue(result), or to the result if the
-/// epilogue has no expression.
+/// The same with an axis of size 1 inserted at `axis`, if it is present.
+runtime::Value with_unit_axis(const runtime::Value& value, std::size_t axis);
+
+/// The shape of x·weightᵀ + bias, for x [..., K], weight [N, K] and bias? [N]. Throws for others.
+Dims linear_shape(const runtime::Value& x, const runtime::Value& weight,
+                  const runtime::Value& bias);
+
+/// Throws unless a product of u8 or i8 is sure to fit its sums, and has zero points and bounds that
+/// fit its types. It does not check their shapes.
+void check_exact_product(const Product& product);
+
+struct Candidate {
+  const gemm::MicroKernel* kernel;
+  double cost;
+};
+/// The kernels that add_product chooses from, cheapest first.
+std::vector<Candidate> product_candidates(const Product& product, const runtime::Value& output,
+                                          core::Isa isa);
+
+/// Adds the steps that set `output`, whose rows are contiguous, to epilogue(result), or to the
+/// result if the epilogue has no expression. A product with a scale takes no epilogue.
 void add_product(runtime::Builder& builder, const Product& product,
                  const runtime::Epilogue& epilogue, const runtime::Value& output);
 

@@ -39,10 +39,6 @@ class WorkspacePool {
 };
 
 void check_options(const EncoderOptions& options) {
-  if (!options.weights.empty() && options.weights != "f32") {
-    core::fail(ErrorCode::kUnsupported, "Encoder: weights is ", core::quote(options.weights),
-               "; give 'f32', or leave it out for the checkpoint's own type");
-  }
   if (options.batch_tokens < 1) {
     core::refuse("Encoder: batch_tokens is ", options.batch_tokens, "; it must be at least 1");
   }
@@ -55,6 +51,8 @@ class Encoder::Model {
   Model(const std::filesystem::path& folder, const Context& context, const EncoderOptions& options)
       : context_(context), batch_tokens_(options.batch_tokens) {
     check_options(options);
+    const auto type =
+        core::on_behalf_of("Encoder", [&] { return models::WeightType::named(options.weights); });
     const models::SentenceModules modules(folder);
     const auto json = models::Json::read(modules.transformer_folder() / "config.json");
     config_ = models::read_bert_config(json);
@@ -69,25 +67,25 @@ class Encoder::Model {
 
     const models::Checkpoint weights(modules.transformer_folder());
     const std::vector<std::string> inputs = models::batch_input_names();
-    const auto new_graph = [&] {
-      return models::WeightedGraph(inputs, options.weights == "f32", context);
-    };
 
-    models::WeightedGraph body = new_graph();
+    models::WeightedGraph body(inputs, type, context);
     models::add_bert_layers(body, config_, weights);
+    info_.weight_bytes = body.bytes();
     hidden_states_ = std::move(body).finish("hidden_states");
 
     // The other graphs nest that one, and so share its packed weights.
-    models::WeightedGraph pooled = new_graph();
+    models::WeightedGraph pooled(inputs, type.unquantized(), context);
     info_.embedding_size =
         modules.add_embedding(pooled, pooled.node("model", hidden_states_, inputs), config_.hidden);
+    info_.weight_bytes += pooled.bytes();
     embeddings_ = std::move(pooled).finish("embeddings");
 
     if (config_.labels > 0) {
-      models::WeightedGraph scored = new_graph();
+      models::WeightedGraph scored(inputs, type.unquantized(), context);
       models::add_bert_classifier(scored, config_, weights,
                                   scored.node("model", hidden_states_, inputs),
                                   modules.score_activation(json, config_.labels));
+      info_.weight_bytes += scored.bytes();
       scores_ = std::move(scored).finish("scores");
     }
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "atb/context.h"
@@ -27,17 +28,28 @@ struct Projection {
   bool bias = true;
 };
 
+/// How weight matrices are held.
+struct WeightType {
+  /// Of EncoderOptions::weights. Throws for any other name.
+  static WeightType named(std::string_view name);
+
+  DataType dtype = DataType::kNone;  ///< kNone keeps the checkpoint's.
+  Layout layout = Layout::kStrided;  ///< Or a quantised one.
+
+  /// For a model's last few rows, where quantising would cost precision and gain nothing.
+  WeightType unquantized() const { return {dtype}; }
+};
+
 /// Writes a graph whose constants come from checkpoints, and which computes in f32 whatever their
 /// type. Each method adds nodes and returns the name of its result.
 class WeightedGraph {
  public:
-  /// With `f32_weights`, 16-bit weight matrices are widened.
-  WeightedGraph(std::vector<std::string> inputs, bool f32_weights, const Context& context);
+  WeightedGraph(std::vector<std::string> inputs, WeightType weights, const Context& context);
 
   std::string node(const std::string& name, NodeOperation operation,
                    std::vector<std::string> inputs);
 
-  /// Rows of a table, which stays mapped.
+  /// Rows of a table, which stays mapped unless the weights are quantised.
   std::string embedding(const Checkpoint& weights, const Module& module, const std::string& indices,
                         const Dims& shape);
   std::string linear(const Checkpoint& weights, const Module& module, const std::string& x,
@@ -46,15 +58,20 @@ class WeightedGraph {
   std::string layer_norm(const Checkpoint& weights, const Module& module, const std::string& x,
                          std::int64_t size, float epsilon, const std::string& residual = {});
 
+  /// Of the constants so far.
+  std::int64_t bytes() const { return bytes_; }
+
   /// The result of the last node becomes the graph's output, under this name.
   std::shared_ptr<const GraphOperation> finish(const std::string& output) &&;
 
  private:
   std::string constant(const std::string& name, Tensor tensor);
-  Tensor copy_as_f32(const Tensor& tensor) const;
+  Tensor copy_as(DataType dtype, const Tensor& tensor) const;
+  Tensor held(const std::string& key, const Tensor& weight, WeightType type) const;
 
   GraphParam param_;
-  bool f32_weights_;
+  WeightType weights_;
+  std::int64_t bytes_ = 0;
   Context context_;
 };
 

@@ -7,6 +7,7 @@
 #include "atb/infer_op_params.h"
 #include "core/fail.h"
 #include "core/types.h"
+#include "gemm/pack.h"
 #include "graph/passes/passes.h"
 
 namespace atb::graph {
@@ -42,7 +43,8 @@ std::vector<Family> find_families(Graph& graph, const std::vector<std::size_t>& 
     if (is_gemm(node)) ++gemms_of[node.inputs[0]];
   }
   // The use count keeps a weight that is shared with other nodes from holding back its siblings.
-  std::map<std::tuple<TensorId, Activation, DataType, std::int64_t, std::size_t>, Family> alike;
+  std::map<std::tuple<TensorId, Activation, DataType, Layout, std::int64_t, std::size_t>, Family>
+      alike;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     if (!is_gemm(node) || gemms_of[node.inputs[0]] < 2) continue;
@@ -52,7 +54,7 @@ std::vector<Family> find_families(Graph& graph, const std::vector<std::size_t>& 
     }
     const Tensor& weight = *graph.constant(node.inputs[1]);
     alike[{node.inputs[0], runtime::param_of<LinearParam>(*node.op)->activation, weight.dtype(),
-           weight.shape()[1], uses[node.inputs[1]]}]
+           gemm::once_packed(weight.layout()), weight.shape()[1], uses[node.inputs[1]]}]
         .push_back(id);
   }
   std::vector<Family> families;

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "atb/infer_op_params.h"
 #include "core/fail.h"
 #include "core/memory.h"
 #include "core/shapes.h"
+#include "core/types.h"
 #include "gemm/pack.h"
 #include "graph/passes/passes.h"
 
@@ -19,6 +21,20 @@ struct Job {
   std::size_t bytes = 0;
 };
 
+bool has_weight(const Node& node) {
+  return is_gemm(node) || runtime::param_of<QuantizedLinearParam>(*node.op) != nullptr;
+}
+
+bool can_pack(const Tensor& tensor) {
+  const DataType type = tensor.dtype();
+  return tensor.rank() == 2 && tensor.size() > 0 && (core::is_float(type) || core::is_byte(type));
+}
+
+// A weight that came packed joins the others only if that leaves no second copy.
+bool is_held_alone(const Symbol& symbol) {
+  return symbol.constant.use_count() == 1 && symbol.constant->owner().use_count() == 1;
+}
+
 // For each constant weight, why it must stay dense, or "".
 std::vector<std::string> find_dense_readers(const Graph& graph) {
   std::vector<std::string> reasons(graph.tensors.size());
@@ -26,7 +42,7 @@ std::vector<std::string> find_dense_readers(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const TensorId id = node.inputs[i];
-      if (constant_weight(graph, id) != nullptr && reasons[id].empty() &&
+      if (graph.constant(id) != nullptr && can_pack(*graph.constant(id)) && reasons[id].empty() &&
           !accepts_packed(node, i)) {
         reasons[id] = where(node) + " needs it dense";
       }
@@ -41,7 +57,7 @@ Job make_job(const Graph& graph, TensorId weight, std::vector<TensorId> parts) {
   std::int64_t bytes = 0;
   for (const TensorId part : parts) {
     shape[0] += graph.constant(part)->shape()[0];
-    bytes = core::checked_bytes(first.dtype(), shape, Layout::kPacked);
+    bytes = core::checked_bytes(first.dtype(), shape, gemm::once_packed(first.layout()));
   }
   return {weight, std::move(parts),
           static_cast<std::size_t>(core::round_up(bytes, Buffer::kAlignment))};
@@ -52,17 +68,20 @@ std::vector<Job> find_jobs(Graph& graph) {
   std::vector<bool> seen(graph.tensors.size());
   std::vector<Job> jobs;
   for (const Node& node : graph.nodes) {
-    if (!is_gemm(node) || seen[node.inputs[1]]) continue;
+    if (!has_weight(node) || seen[node.inputs[1]]) continue;
     const TensorId id = node.inputs[1];
     seen[id] = true;
     const Tensor* constant = graph.constant(id);
     if (!graph.tensors[id].parts.empty()) {
       jobs.push_back(make_job(graph, id, std::exchange(graph.tensors[id].parts, {})));
-    } else if (constant == nullptr || constant->layout() == Layout::kPacked) {
+    } else if (constant == nullptr) {
       continue;
-    } else if (constant_weight(graph, id) == nullptr) {
+    } else if (constant->layout() != Layout::kStrided) {
+      if (can_pack(*constant) && is_held_alone(graph.tensors[id]))
+        jobs.push_back(make_job(graph, id, {id}));
+    } else if (!can_pack(*constant)) {
       graph.notes.push_back("not packed: " + graph.quoted(id) +
-                            ": it is not a float matrix with elements");
+                            ": it is not a matrix of floats or bytes with elements");
     } else if (!reasons[id].empty()) {
       graph.notes.push_back("not packed: " + graph.quoted(id) + ": " + reasons[id]);
     } else {
@@ -95,7 +114,7 @@ void pack_weights(Graph& graph) {
     }
     Symbol& symbol = graph.tensors[job.weight];
     symbol.constant =
-        std::make_shared<Tensor>(gemm::pack(parts, Buffer(next, job.bytes, arena.owner())));
+        std::make_shared<Tensor>(gemm::join(parts, Buffer(next, job.bytes, arena.owner())));
     symbol.in_arena = true;
     next += job.bytes;
   }

@@ -47,6 +47,8 @@ struct EncoderInfo {
   std::int64_t embedding_size = 0;
   /// The width of `score`'s result; 0 without a sequence classification head.
   std::int64_t labels = 0;
+  /// What the model's tensors take as they are held, mapped ones included.
+  std::int64_t weight_bytes = 0;
 
   // For the caller's tokeniser to apply.
   std::filesystem::path tokenizer_folder{};

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/packed_format.h"
 #include "core/shapes.h"
+#include "kernels/pack_runs.h"
 #include "ops/axes.h"
 #include "ops/builtin.h"
 #include "ops/indices.h"
@@ -96,16 +98,22 @@ std::function<void(const Call&)> gather_packed(core::Isa isa, const Indices& ind
                                                const Value& table, std::int64_t count) {
   const std::int64_t length = table.shape[1];
   const std::int64_t bytes = core::element_bytes(table.dtype);
+  const core::PackedFormat format(table.dtype, table.layout, length);
+  const std::byte flip{table.dtype == DataType::kI8 ? std::uint8_t{128} : std::uint8_t{0}};
+  const auto read_row = kernels::run_packer(isa).read_row;
   const SliceCopy copier(isa, table.dtype, {length}, {core::kPanelWidth}, {1});
   return [=](const Call& call) {
     indices.checked(call.read(1), [&](auto position) {
       call.parallel().ranges(
           count, length * core::kPanelWidth, [&](std::int64_t begin, std::int64_t end) {
             for (std::int64_t i = begin; i < end; ++i) {
-              const std::int64_t lane = position(i) % core::kPanelWidth;
-              const std::byte* from = call.read(0) + ((position(i) - lane) * length + lane) * bytes;
+              std::byte* const to = call.write() + i * length * bytes;
+              if (format.has_runs()) {
+                read_row(call.read(0), format, position(i), length, flip, to);
+                continue;
+              }
               for (std::int64_t part = 0; part < copier.parts(); ++part) {
-                copier.copy(from, call.write() + i * length * bytes, part);
+                copier.copy(call.read(0) + format.offset_of(position(i), 0), to, part);
               }
             }
           });
@@ -137,9 +145,9 @@ class Gather final : public Builtin<GatherParam> {
     const Value& table = inputs[0];
     const Value& indices = inputs[1];
     const std::size_t axis = axis_of(table, param().axis);
-    if (table.layout == Layout::kPacked && axis != 0) {
+    if (table.layout != Layout::kStrided && (axis != 0 || table.rank() != 2)) {
       refuse("axis is ", param().axis, ", but ", describe(table),
-             " is packed and can be read only along axis 0; pass the dense table");
+             " is packed, and only axis 0 of a packed matrix can be read; pass the dense table");
     }
     if (const std::size_t rank = table.rank() - 1 + indices.rank(); rank > kMaxRank) {
       core::fail(ErrorCode::kLimitExceeded, describe(table), " and ", describe(indices), " give ",
@@ -156,7 +164,7 @@ class Gather final : public Builtin<GatherParam> {
     const Value& y = outputs[0];
     if (y.size() == 0) return;
     const std::size_t axis = axis_of(table, param().axis);
-    const bool packed = table.layout == Layout::kPacked;
+    const bool packed = table.layout != Layout::kStrided;
     const Indices indices(inputs[1], table, axis);
     const std::int64_t picks = inputs[1].size();
     builder.add({.kernel = core::cat(packed ? "gather_packed_" : "gather_", table.dtype),

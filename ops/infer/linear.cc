@@ -14,25 +14,12 @@ class Linear final : public Builtin<LinearParam> {
   using Builtin::Builtin;
 
   std::vector<TensorDesc> infer(Values inputs) const override {
-    const Value& x = inputs[0];
-    const Value& weight = inputs[1];
-    const Value& bias = inputs[2];
     const Value& residual = inputs[3];
-    if (x.rank() == 0) refuse("input ", describe(x), " must have shape [..., K]");
-    if (weight.rank() != 2 || weight.shape[1] != x.shape.back()) {
-      refuse("weight has shape ", weight.shape, ", but input ", describe(x), " needs [N, ",
-             x.shape.back(), "]");
-    }
-    Dims shape = x.shape;
-    shape.back() = weight.shape[0];
-    if (bias.present() && bias.shape != Dims{shape.back()}) {
-      refuse("bias has shape ", bias.shape, ", but weight ", describe(weight), " needs [",
-             shape.back(), "]");
-    }
+    const Dims shape = linear_shape(inputs[0], inputs[1], inputs[2]);
     if (residual.present() && core::broadcast_shapes(residual.shape, shape) != shape) {
       refuse("residual ", describe(residual), " must broadcast to the output's shape ", shape);
     }
-    return {{x.dtype, shape}};
+    return {{inputs[0].dtype, shape}};
   }
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
@@ -44,7 +31,12 @@ class Linear final : public Builtin<LinearParam> {
   void lower_with_epilogue(Builder& builder, Values inputs, const runtime::Epilogue& epilogue,
                            const Value& output) const override {
     add_product(builder,
-                {inputs[0], transposed(inputs[1]), inputs[2], param().activation, inputs[3]},
+                {.a = inputs[0],
+                 .b = transposed(inputs[1]),
+                 .type = inputs[0].dtype,
+                 .bias = inputs[2],
+                 .residual = inputs[3],
+                 .activation = param().activation},
                 epilogue, output);
   }
 };

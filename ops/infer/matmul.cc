@@ -70,8 +70,8 @@ class Matmul final : public Builtin<MatmulParam> {
     if (a.rank() == 0 || b.rank() == 0) {
       refuse(describe(a), " and ", describe(b), " must each have at least one axis");
     }
-    if (b.layout == Layout::kPacked && (!param().transpose_b || !core::is_float(b.dtype))) {
-      refuse(describe(b), " is a packed weight [N, K], which needs transpose_b and a float type");
+    if (b.layout != Layout::kStrided && !param().transpose_b) {
+      refuse(describe(b), " is a packed weight [N, K], which needs transpose_b");
     }
     // The axis that is not K, counted from the end.
     const std::size_t m_axis = param().transpose_a ? 1 : 2;
@@ -101,8 +101,9 @@ class Matmul final : public Builtin<MatmulParam> {
                            const Value& output) const override {
     const Value a = param().transpose_a ? transposed(inputs[0]) : inputs[0];
     const Value b = param().transpose_b ? transposed(inputs[1]) : inputs[1];
-    if (core::is_float(a.dtype)) {
-      add_product(builder, {a, b}, epilogue, output);
+    // A dot product of integers has no columns to fill a panel with.
+    if (core::is_float(a.dtype) || (core::is_byte(a.dtype) && b.rank() > 1)) {
+      add_product(builder, {a, b, a.dtype}, epilogue, output);
       return;
     }
     std::vector<Value> operands{add_integer_product(builder, a, b, output.shape)};

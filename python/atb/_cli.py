@@ -200,7 +200,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     model = _Parser(add_help=False)
     model.add_argument("model", metavar="MODEL", help="a folder, or a name on huggingface.co")
     model.add_argument("--threads", type=int, default=0, metavar="N", help="default: all allowed")
-    model.add_argument("--weights", metavar="TYPE", help="f32; default: the checkpoint's own type")
+    model.add_argument(
+        "--weights",
+        metavar="TYPE",
+        help="f32, f16, bf16, int8 or int4; default: the checkpoint's own type",
+    )
 
     parser = _Parser(prog="atb", description=atb.__doc__)
     parser.add_argument("--version", action="version", version=f"atb {atb.__version__}")

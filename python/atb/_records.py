@@ -105,6 +105,7 @@ class EncoderInfo(NamedTuple):
     max_tokens: int
     embedding_size: int
     labels: int
+    weight_bytes: int
     tokenizer_folder: str
     max_text_tokens: int
     prompt: str

@@ -66,7 +66,7 @@ nb::object describe(const Encoder& self) {
   const std::string& folder = info.tokenizer_folder.native();
   return record_type("EncoderInfo")(
       to_str(info.family), info.layers, info.hidden_size, info.vocab_size, info.token_types,
-      info.max_tokens, info.embedding_size, info.labels,
+      info.max_tokens, info.embedding_size, info.labels, info.weight_bytes,
       nb::module_::import_("os").attr("fsdecode")(nb::bytes(folder.data(), folder.size())),
       info.max_text_tokens, to_str(info.prompt), info.lower_case);
 }

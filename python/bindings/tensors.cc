@@ -10,6 +10,7 @@
 
 #include "atb/pack_weight.h"
 #include "python/bindings/gil.h"
+#include "python/bindings/operations.h"
 
 namespace atb::python {
 namespace {
@@ -118,6 +119,19 @@ Tensor zeros(nb::handle dtype, nb::handle shape) {
   return Tensor::zeros(to_data_type(dtype), to_integers(shape, "shape"));
 }
 
+Layout to_packed_layout(nb::handle value) {
+  const std::string name = to_text(value, "layout");
+  std::string names;
+  for (auto i = static_cast<int>(Layout::kPacked); i <= static_cast<int>(Layout::kInt4Group128);
+       ++i) {
+    const std::string_view each = to_string(static_cast<Layout>(i));
+    if (each == name) return static_cast<Layout>(i);
+    names.append(" ").append(each);
+  }
+  throw Error(ErrorCode::kInvalidArgument,
+              "layout is " + repr_of(name) + ", which is not one of" + names);
+}
+
 nb::object export_capsule(const Tensor& tensor, const nb::kwargs& options) {
   if (tensor.layout() != Layout::kStrided) {
     throw nb::buffer_error("DLPack cannot describe a packed tensor");
@@ -126,9 +140,10 @@ nb::object export_capsule(const Tensor& tensor, const nb::kwargs& options) {
 }
 
 nb::str describe(const Tensor& tensor) {
-  return to_str("<atb.Tensor " + std::string(to_string(tensor.dtype())) + " " +
-                to_string(tensor.shape()) +
-                (tensor.layout() != Layout::kStrided ? " packed>" : ">"));
+  return to_str(
+      "<atb.Tensor " + std::string(to_string(tensor.dtype())) + " " + to_string(tensor.shape()) +
+      (tensor.layout() != Layout::kStrided ? " " + std::string(to_string(tensor.layout())) : "") +
+      ">");
 }
 
 }  // namespace
@@ -172,6 +187,7 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("dtype", [](const Tensor& self) { return to_str(to_string(self.dtype())); })
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
       .def_prop_ro("packed", [](const Tensor& self) { return self.layout() != Layout::kStrided; })
+      .def_prop_ro("layout", [](const Tensor& self) { return to_str(to_string(self.layout())); })
       .def("__dlpack__", &export_capsule)
       .def("__dlpack_device__",
            [](const Tensor&) { return nb::make_tuple(int{nb::device::cpu::value}, 0); })
@@ -179,12 +195,17 @@ void bind_tensors(nb::module_& module) {
 
   module.def(
       "pack_weight",
-      [](nb::handle weight) {
+      [](nb::handle weight, nb::handle layout, nb::handle context) {
         const Tensor dense = to_present_tensor(weight, "the weight");
+        const Layout to = to_packed_layout(layout);
+        const Context threads = to_context(context);
         const WithoutGil unlocked;
-        return pack_weight(dense);
+        return pack_weight(dense, to, threads);
       },
-      any_arg("weight"), "Copies a weight [N, K] into the layout that GEMM kernels read.");
+      any_arg("weight"), any_arg("layout") = "packed", nb::kw_only(),
+      any_arg("context") = nb::none(),
+      "Copies a weight [N, K] into a layout that GEMM kernels read: 'packed' keeps its values, and "
+      "'int8', 'int8_group32' or 'int4_group32' (also 64 or 128) quantise them.");
 }
 
 }  // namespace atb::python

@@ -4,6 +4,7 @@
 
 #include "atb/context.h"
 #include "core/isa.h"
+#include "core/parallel.h"
 
 namespace atb::core {
 
@@ -12,6 +13,8 @@ struct ContextState {
   Isa isa = Isa::kPortable;
   int threads = 1;
   std::shared_ptr<ThreadPool> pool;  ///< Null with one thread.
+
+  Parallel parallel() const { return {pool.get(), threads, nullptr, 0}; }
 };
 
 }  // namespace atb::core

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <initializer_list>
+#include <new>
 #include <span>
 #include <string>
 #include <string_view>
@@ -47,6 +48,18 @@ template <class... Parts>
 
 /// Throws `error` again, with "where: " before its message.
 [[noreturn]] void rethrow_at(std::string_view where, const Error& error);
+
+/// Returns f(), and puts `who` before any error.
+template <class F>
+auto on_behalf_of(std::string_view who, const F& f) {
+  try {
+    return f();
+  } catch (const Error& error) {
+    rethrow_at(who, error);
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::kOutOfMemory, who, ": out of memory");
+  }
+}
 
 /// A user's text with control characters escaped, so that it stays on one line.
 std::string escape(std::string_view text);

@@ -1,5 +1,6 @@
 #include "core/packed_format.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/fail.h"
@@ -37,7 +38,7 @@ WeightKind kind_of(DataType type, Layout layout) {
     }
     return kLayouts[index].kind;
   }
-  if (type == DataType::kU8 || type == DataType::kI8) return WeightKind::kBytes;
+  if (core::is_byte(type)) return WeightKind::kBytes;
   if (!core::is_float(type))
     core::refuse("a packed weight is f32, f16, bf16, u8 or i8, not ", type);
   if (type == DataType::kF32) return WeightKind::kF32;
@@ -70,8 +71,10 @@ PackedFormat::PackedFormat(DataType type, Layout layout, std::int64_t depth)
   body_bytes = ceil_div(depth, kRunLength) * run_bytes;
 }
 
-std::int64_t PackedFormat::matrix_bytes(std::int64_t rows) const {
-  return ceil_div(rows, kPanelWidth) * panel_bytes();
+void PackedFormat::clear_panel(std::byte* panel) const {
+  const std::uint8_t zeros = !has_runs() ? 0 : kind == WeightKind::kInt4Groups ? 0x88 : 0x80;
+  std::fill_n(panel, header_bytes, std::byte{0});
+  std::fill_n(panel + header_bytes, body_bytes, std::byte{zeros});
 }
 
 std::int64_t checked_packed_bytes(DataType type, const Dims& shape, Layout layout) {

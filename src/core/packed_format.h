@@ -16,9 +16,11 @@
 // and 2·j + 1 in the low and high halves of item j. Padding rows and elements hold the value 0.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "atb/tensor.h"
+#include "core/shapes.h"
 
 namespace atb::core {
 
@@ -51,7 +53,23 @@ struct PackedFormat {
   bool has_runs() const { return kind >= WeightKind::kBytes; }
   std::int64_t panel_bytes() const { return header_bytes + body_bytes; }
   /// Of N = `rows`.
-  std::int64_t matrix_bytes(std::int64_t rows) const;
+  std::int64_t matrix_bytes(std::int64_t rows) const {
+    return ceil_div(rows, kPanelWidth) * panel_bytes();
+  }
+
+  /// From the start of a matrix to the row's first item of the run that starts at element k.
+  std::int64_t offset_of(std::int64_t row, std::int64_t k) const {
+    return row / kPanelWidth * panel_bytes() + header_bytes + k / kRunLength * run_bytes +
+           row % kPanelWidth * body_item_bytes;
+  }
+  /// The same for the item of the header that goes with element k.
+  std::int64_t header_offset_of(std::int64_t row, std::int64_t k) const {
+    return row / kPanelWidth * panel_bytes() +
+           ((group > 0 ? k / group * kPanelWidth : 0) + row % kPanelWidth) * header_item_bytes;
+  }
+
+  /// Makes every row of a panel zeros.
+  void clear_panel(std::byte* panel) const;
 
   WeightKind kind = WeightKind::kF32;
   std::int64_t group = 0;  ///< How many elements share a scale, or 0.

@@ -14,6 +14,9 @@ constexpr bool is_float(DataType type) {
   return type == DataType::kF32 || type == DataType::kF16 || type == DataType::kBf16;
 }
 
+/// The integers that GEMM multiplies.
+constexpr bool is_byte(DataType type) { return type == DataType::kU8 || type == DataType::kI8; }
+
 constexpr bool is_integer(DataType type) { return type >= DataType::kU8 && type <= DataType::kI64; }
 
 /// Calls f(std::type_identity<T>{}) with the C++ type of an integer DataType.

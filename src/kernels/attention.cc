@@ -65,7 +65,8 @@ struct ScoreRows {
     for (const float* row = q; row != end; row += kWidth, keys.advance(1)) {
       keys.pin();
       add_outer_product(
-          sums, [&](int r) { return *keys.at(r, 0); }, [&](int v) { return row + v * kLanes; });
+          sums, [&](int r) { return *keys.at(r, 0); },
+          [&](int v) HWY_ATTR { return hn::LoadU(kF, row + v * kLanes); });
     }
     float* const to = scores + first * kWidth;
 #pragma GCC unroll 32
@@ -96,7 +97,8 @@ struct ValueRows {
 #pragma GCC unroll 2
     for (const float* row = weights; row != end; row += kWidth, values.advance(v.stride)) {
       add_outer_product(
-          sums, [&](int r) { return *values.at(0, r); }, [&](int i) { return row + i * kLanes; });
+          sums, [&](int r) { return *values.at(0, r); },
+          [&](int i) HWY_ATTR { return hn::LoadU(kF, row + i * kLanes); });
     }
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i)

@@ -15,7 +15,7 @@
 #define HWY_TARGET_INCLUDE "kernels/convert.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/math-inl.h"
+#include "kernels/halves-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace atb::kernels::HWY_NAMESPACE {
@@ -25,10 +25,7 @@ constexpr hn::RebindToSigned<FloatTag> kInts;
 
 template <class T>
 using Narrow = hn::Vec<hn::Rebind<T, FloatTag>>;
-using Halves = Narrow<std::uint16_t>;
 using Bytes = Narrow<std::uint8_t>;
-
-HWY_INLINE Bits bits(std::uint32_t value) { return hn::Set(kBits, value); }
 
 /// For lanes that already fit in T.
 template <class T>
@@ -36,19 +33,11 @@ HWY_INLINE Narrow<T> pack(Bits x) {
   return hn::DemoteTo(hn::Rebind<T, FloatTag>(), hn::BitCast(kInts, x));
 }
 
-HWY_INLINE Bits where(hn::Mask<FloatTag> mask, Bits yes, Bits no) {
-  return hn::IfThenElse(hn::RebindMask(kBits, mask), yes, no);
-}
-
 /// Shifts right, rounding to nearest with ties to even.
 template <int kShift>
 HWY_INLINE Bits shift_rounding(Bits x) {
   const Bits odd = hn::And(hn::ShiftRight<kShift>(x), bits(1));
   return hn::ShiftRight<kShift>(hn::Add(hn::Add(x, odd), bits((1U << (kShift - 1)) - 1)));
-}
-
-HWY_INLINE Floats from_bf16(Halves x) {
-  return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(kBits, x)));
 }
 
 // Highway's own conversion truncates.
@@ -59,28 +48,11 @@ HWY_INLINE Halves to_bf16(Floats x) {
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
-constexpr hn::Rebind<hwy::float16_t, FloatTag> kF16;
-
-HWY_INLINE Floats from_f16(Halves x) { return hn::PromoteTo(kF, hn::BitCast(kF16, x)); }
 HWY_INLINE Halves to_f16(Floats x) {
-  return hn::BitCast(hn::Rebind<std::uint16_t, FloatTag>(), hn::DemoteTo(kF16, x));
+  return hn::BitCast(kHalves, hn::DemoteTo(hn::Rebind<hwy::float16_t, FloatTag>(), x));
 }
 
-#else  // Where Highway emulates f16 it loses infinities and NaN. These give x86's bits.
-
-constexpr std::uint32_t kBiasDifference = (127U - 15U) << 23U;
-
-HWY_INLINE Floats from_f16(Halves half) {
-  const Bits x = hn::PromoteTo(kBits, half);
-  const Bits fields = hn::ShiftLeft<13>(hn::And(x, bits(0x7FFF)));
-  const Floats normal = from_bits(hn::Add(fields, bits(kBiasDifference)));
-  // Read as normal, a denormal d comes out as (2^−14 + d)/2, and ∞ as 2^16.
-  const Floats denormal = hn::Sub(hn::Add(normal, normal), splat(0x1p-14F));
-  Bits y = where(hn::Lt(normal, splat(0x1p-14F)), bits_of(denormal), bits_of(normal));
-  y = where(hn::Eq(normal, splat(0x1p16F)), bits(0x7F800000), y);
-  y = where(hn::Gt(normal, splat(0x1p16F)), hn::Or(fields, bits(0x7FC00000)), y);
-  return hn::Or(from_bits(y), sign_bit(from_bits(hn::ShiftLeft<16>(x))));
-}
+#else  // Where Highway emulates f16 it loses infinities and NaN. This gives x86's bits.
 
 HWY_INLINE Halves to_f16(Floats x) {
   const Floats a = magnitude(x);

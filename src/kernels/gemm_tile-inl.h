@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "kernels/row_cursor.h"
 #include "kernels/simd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,36 +16,6 @@ namespace atb::kernels::HWY_NAMESPACE {
 
 /// How many vectors of sums fit in registers beside the operands.
 inline constexpr int kSumVectors = kLanes == 1 ? 32 : kLanes == 16 || HWY_ARCH_ARM_A64 ? 24 : 12;
-
-/// Up to six rows of floats, a constant distance apart, in three registers. Left to itself, GCC
-/// keeps an offset for every row and unrolled step, and reloads them from the stack in the inner
-/// loop.
-class RowCursor {
- public:
-  RowCursor(const float* first, std::int64_t stride)
-      : low_(reinterpret_cast<std::uintptr_t>(first)),
-        stride_(static_cast<std::uintptr_t>(stride) * sizeof(float)),
-        high_(low_ + 3 * stride_) {}
-
-  HWY_INLINE const float* at(int row, std::int64_t col) const {
-    const std::uintptr_t start =
-        (row < 3 ? low_ : high_) + static_cast<unsigned>(row % 3) * stride_;
-    return reinterpret_cast<const float*>(start) + col;  // NOLINT(performance-no-int-to-ptr)
-  }
-
-  HWY_INLINE void advance(std::int64_t cols) {
-    low_ += static_cast<std::uintptr_t>(cols) * sizeof(float);
-    high_ += static_cast<std::uintptr_t>(cols) * sizeof(float);
-  }
-
-  /// Hides how the three are related from the optimiser.
-  HWY_INLINE void pin() { asm volatile("" : "+r"(low_), "+r"(high_), "+r"(stride_)); }
-
- private:
-  std::uintptr_t low_;
-  std::uintptr_t stride_;
-  std::uintptr_t high_;
-};
 
 /// sum += a·b. On x86 the form of the instruction is spelled out: given the choice in an unrolled
 /// loop, GCC moves sums from one register to another until it runs out of them.
@@ -56,7 +27,7 @@ HWY_INLINE void accumulate(Floats& sum, Floats a, Floats b) {
 #endif
 }
 
-/// sums[r][v] += scalar(r) · the floats at vector(v). The shorter side is held in registers while
+/// sums[r][v] += scalar(r) · vector(v). The shorter side is held in registers while
 /// the longer one streams past.
 template <int kRows, int kVectors, class Scalar, class Vector>
 HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const Scalar& scalar,
@@ -66,11 +37,11 @@ HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const Scalar&
   Floats held[kHeld];
 #pragma GCC unroll 32
   for (int i = 0; i < kHeld; ++i) {
-    held[i] = kHoldRows ? hn::Set(kF, scalar(i)) : hn::LoadU(kF, vector(i));
+    held[i] = kHoldRows ? hn::Set(kF, scalar(i)) : vector(i);
   }
 #pragma GCC unroll 32
   for (int j = 0; j < kRows * kVectors / kHeld; ++j) {
-    const Floats passing = kHoldRows ? hn::LoadU(kF, vector(j)) : hn::Set(kF, scalar(j));
+    const Floats passing = kHoldRows ? vector(j) : hn::Set(kF, scalar(j));
 #pragma GCC unroll 32
     for (int i = 0; i < kHeld; ++i)
       accumulate(kHoldRows ? sums[i][j] : sums[j][i], held[i], passing);

@@ -24,4 +24,30 @@ inline constexpr std::int64_t kLineBytes = 64;
   }
 }
 
+/// Walks through `bytes` of memory at an even pace, over a known number of turns.
+class Prefetcher {
+ public:
+  Prefetcher(std::uintptr_t first, std::int64_t bytes, std::int64_t turns) : at_(first) {
+    const std::int64_t per_turn = (bytes + turns - 1) / turns;
+    lines_ = (per_turn + kLineBytes - 1) / kLineBytes;
+    step_ = static_cast<std::uintptr_t>(lines_ > 1 ? (per_turn + lines_ - 1) / lines_ : per_turn);
+  }
+
+  /// A turn of at most one line, which may fall behind.
+  [[gnu::always_inline]] void next() {
+    prefetch(at_);
+    at_ += step_;
+  }
+
+  /// A whole turn.
+  [[gnu::always_inline]] void next_lines() {
+    for (std::int64_t i = 0; i < lines_; ++i) next();
+  }
+
+ private:
+  std::uintptr_t at_;
+  std::uintptr_t step_;
+  std::int64_t lines_;
+};
+
 }  // namespace atb::kernels

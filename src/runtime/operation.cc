@@ -1,7 +1,5 @@
 #include "atb/operation.h"
 
-#include <new>
-
 #include "core/context_state.h"
 #include "core/fail.h"
 #include "runtime/operator.h"
@@ -10,22 +8,11 @@
 namespace atb {
 namespace {
 
+using core::on_behalf_of;
 using runtime::Operator;
 using runtime::PackSlot;
 using runtime::PlanData;
 using runtime::Value;
-
-/// Runs f, and puts the operation's type before any error.
-template <class F>
-auto on_behalf_of(const Operator& op, const F& f) {
-  try {
-    return f();
-  } catch (const Error& error) {
-    core::rethrow_at(op.info().type, error);
-  } catch (const std::bad_alloc&) {
-    core::fail(ErrorCode::kOutOfMemory, op.info().type, ": out of memory");
-  }
-}
 
 }  // namespace
 
@@ -41,7 +28,7 @@ Params Operation::params() const { return implementation_->params(); }
 std::size_t Operation::output_count() const { return implementation_->output_count(); }
 
 std::vector<TensorDesc> Operation::infer_shapes(const std::vector<Tensor>& inputs) const {
-  return on_behalf_of(*implementation_, [&] {
+  return on_behalf_of(info().type, [&] {
     std::vector<Value> values = runtime::input_values(*implementation_, inputs);
     return runtime::infer_outputs(*implementation_, values);
   });
@@ -50,7 +37,7 @@ std::vector<TensorDesc> Operation::infer_shapes(const std::vector<Tensor>& input
 Status Operation::validate(const TensorPack& pack) const {
   try {
     const std::vector<TensorDesc> descs = infer_shapes(pack.inputs);
-    on_behalf_of(*implementation_, [&] { runtime::check_written(*implementation_, pack, descs); });
+    on_behalf_of(info().type, [&] { runtime::check_written(*implementation_, pack, descs); });
   } catch (const Error& error) {
     return {error.code(), error.what()};
   }
@@ -58,7 +45,7 @@ Status Operation::validate(const TensorPack& pack) const {
 }
 
 Plan Operation::setup(const TensorPack& pack, const Context& context) const {
-  return on_behalf_of(*implementation_, [&] {
+  return on_behalf_of(info().type, [&] {
     Plan plan;
     plan.data_ = runtime::make_plan(implementation_, pack, context.state().isa, context.threads());
     return plan;
@@ -67,19 +54,13 @@ Plan Operation::setup(const TensorPack& pack, const Context& context) const {
 
 void Operation::execute(const Plan& plan, const TensorPack& pack, const Buffer& workspace,
                         const Context& context) const {
-  on_behalf_of(*implementation_, [&] {
+  on_behalf_of(info().type, [&] {
     const PlanData* const data = plan.data_.get();
     if (data == nullptr || data->op != implementation_) {
       core::refuse("the plan ", data == nullptr ? "is empty" : "is another operation's",
                    "; use one from this operation's setup");
     }
-    if (data->isa != context.state().isa) {
-      core::refuse("the plan is for ", core::to_string(data->isa), ", but the context is for ",
-                   context.isa(), "; call setup again");
-    }
-    const core::ContextState& state = context.state();
-    runtime::run_plan(*data, {pack.inputs, pack.outputs}, workspace,
-                      core::Parallel(state.pool.get(), state.threads, nullptr, 0));
+    runtime::run_plan(*data, {pack.inputs, pack.outputs}, workspace, context.state());
   });
 }
 
@@ -87,7 +68,7 @@ std::vector<Tensor> Operation::run(const std::vector<Tensor>& inputs,
                                    const Context& context) const {
   TensorPack pack{.inputs = inputs};
   const Plan plan = setup(pack, context);
-  const Buffer workspace = on_behalf_of(*implementation_, [&] {
+  const Buffer workspace = on_behalf_of(info().type, [&] {
     for (const PackSlot& slot : plan.data_->outputs) {
       pack.outputs.push_back(slot.same_as_input
                                  ? inputs[*slot.same_as_input]

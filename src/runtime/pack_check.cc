@@ -125,17 +125,6 @@ void check_overlaps(std::span<Extent> extents) {
   }
 }
 
-void check_workspace(const PlanData& plan, const Buffer& workspace) {
-  if (plan.workspace_bytes == 0) return;
-  const std::size_t size = workspace.data() != nullptr ? workspace.size() : 0;
-  if (size < static_cast<std::size_t>(plan.workspace_bytes)) {
-    core::refuse("the workspace has ", size, " bytes, but the plan needs ", plan.workspace_bytes);
-  }
-  if (reinterpret_cast<std::uintptr_t>(workspace.data()) % Buffer::kAlignment != 0) {
-    core::refuse("the workspace must be aligned to ", Buffer::kAlignment, " bytes");
-  }
-}
-
 Extent extent_of(const PackSlot& slot, const Tensor& tensor, std::size_t index, bool is_output) {
   const auto address = reinterpret_cast<std::intptr_t>(tensor.data());
   return {address + slot.range.first, address + slot.range.last, &slot,
@@ -161,6 +150,15 @@ std::vector<std::byte> copy_elements(const Tensor& tensor) {
   return elements;
 }
 
+void check_buffer(const Buffer& buffer, std::size_t bytes, std::string_view name) {
+  if (bytes == 0) return;
+  const std::size_t size = buffer.data() != nullptr ? buffer.size() : 0;
+  if (size < bytes) core::refuse(name, " has ", size, " bytes, but the plan needs ", bytes);
+  if (reinterpret_cast<std::uintptr_t>(buffer.data()) % Buffer::kAlignment != 0) {
+    core::refuse(name, " must be aligned to ", Buffer::kAlignment, " bytes");
+  }
+}
+
 std::int64_t check_pack_bytes(const PlanData& plan) {
   const std::size_t count = plan.inputs.size() + plan.outputs.size();
   return count <= kExtentsOnStack ? 0 : static_cast<std::int64_t>(count * sizeof(Extent));
@@ -175,7 +173,7 @@ void check_pack(const PlanData& plan, const PackView& pack, const Buffer& worksp
   for (std::size_t i = pack.inputs.size(); i < plan.inputs.size(); ++i) {
     if (plan.inputs[i].value.present()) check_tensor(plan.inputs[i], Tensor(), false);
   }
-  check_workspace(plan, workspace);
+  check_buffer(workspace, static_cast<std::size_t>(plan.workspace_bytes), "the workspace");
 
   const auto start = reinterpret_cast<std::intptr_t>(workspace.data());
   for_each_tensor(

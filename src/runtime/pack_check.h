@@ -19,4 +19,7 @@ std::int64_t check_pack_bytes(const PlanData& plan);
 /// is written overlaps anything that is still needed.
 void check_pack(const PlanData& plan, const PackView& pack, const Buffer& workspace);
 
+/// Throws unless the buffer is aligned and holds `bytes`, or none are needed.
+void check_buffer(const Buffer& buffer, std::size_t bytes, std::string_view name);
+
 }  // namespace atb::runtime

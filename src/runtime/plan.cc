@@ -5,7 +5,7 @@
 #include "atb/operation.h"
 #include "core/fail.h"
 #include "runtime/operator.h"
-#include "runtime/plan_data.h"
+#include "runtime/planning.h"
 
 namespace atb {
 namespace {
@@ -79,9 +79,9 @@ std::vector<std::string> Plan::kernels() const {
   return names;
 }
 
-std::string Plan::explain() const {
-  if (!data_) return "an empty plan\n";
-  const PlanData& plan = *data_;
+std::string Plan::explain() const { return data_ ? runtime::explain(*data_) : "an empty plan\n"; }
+
+std::string runtime::explain(const PlanData& plan) {
   std::vector<Row> rows{{"step", "kernel", "covers", "output", "memory"}};
   for (const PlannedStep& planned : plan.steps) {
     const runtime::Step& step = planned.step;

@@ -135,6 +135,15 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Operator>&
 }
 
 void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
+              const core::ContextState& context) {
+  if (plan.isa != context.isa) {
+    core::refuse("the plan is for ", to_string(plan.isa), ", but the context is for ",
+                 to_string(context.isa), "; call setup again");
+  }
+  run_plan(plan, pack, workspace, context.parallel());
+}
+
+void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
               const core::Parallel& parallel) {
   check_pack(plan, pack, workspace);
   const core::DefaultFloatMode mode;

@@ -3,8 +3,10 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "core/context_state.h"
 #include "runtime/operator.h"
 #include "runtime/plan_data.h"
 
@@ -22,5 +24,11 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Operator>&
 /// Checks the pack and runs the steps, on no more threads than the plan is for.
 void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
               const core::Parallel& parallel);
+/// The same on a context's threads, if it has the plan's instruction set.
+void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
+              const core::ContextState& context);
+
+/// The text of Plan::explain.
+std::string explain(const PlanData& plan);
 
 }  // namespace atb::runtime

@@ -59,7 +59,7 @@ TEST(Pack, JoinsDenseAndPackedPartsThatEndInsideAPanel) {
                                        restrided(rows_of(whole, 50, 75), Striding::kColumnMajor)};
     const Buffer memory =
         guarded_workspace(core::checked_bytes(type, whole.shape(), Layout::kPacked));
-    const Tensor packed = gemm::pack(parts, memory);
+    const Tensor packed = gemm::join(parts, memory);
     EXPECT_TRUE(holds(packed, whole));
     EXPECT_EQ(packed.owner(), memory.owner());
   }

@@ -1,0 +1,72 @@
+#include "ops/builtin.h"
+#include "ops/gemm_step.h"
+
+namespace atb {
+BOOST_DESCRIBE_STRUCT(QuantizedLinearParam, (), (min, max))
+}
+
+namespace atb::ops {
+namespace {
+
+enum Input : std::uint8_t { kX, kWeight, kBias, kXZero, kWeightZero, kScale, kYZero };
+
+class QuantizedLinear final : public Builtin<QuantizedLinearParam> {
+ public:
+  using Builtin::Builtin;
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    const Dims shape = linear_shape(inputs[kX], inputs[kWeight], inputs[kBias]);
+    const Dims rows = core::sub_dims(shape, 0, shape.size() - 1);
+    if (const Value& zero = inputs[kXZero];
+        zero.present() && core::broadcast_shapes(zero.shape, rows) != rows) {
+      refuse(describe(zero), " must broadcast to ", rows, ", the rows of ", describe(inputs[kX]));
+    }
+    for (const Input i : {kWeightZero, kScale}) {
+      if (inputs[i].rank() > 0 && inputs[i].shape != Dims{shape.back()}) {
+        refuse(describe(inputs[i]), " must have shape [] or [", shape.back(), "]");
+      }
+    }
+    if (inputs[kYZero].rank() > 0) refuse(describe(inputs[kYZero]), " must have shape []");
+    const Product whole = product(inputs);
+    check_exact_product(whole);
+    return {{whole.type, shape}};
+  }
+
+  void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    add_product(builder, product(inputs), {}, outputs[0]);
+  }
+
+ private:
+  Product product(Values inputs) const {
+    const DataType requantized = inputs[inputs[kYZero].present() ? kYZero : kX].dtype;
+    return {.a = inputs[kX],
+            .b = transposed(inputs[kWeight]),
+            .type = inputs[kScale].present() ? requantized : DataType::kI32,
+            .bias = inputs[kBias],
+            .a_zero = with_unit_axis(inputs[kXZero], inputs[kXZero].rank()),
+            .b_zero = inputs[kWeightZero],
+            .scale = inputs[kScale],
+            .d_zero = inputs[kYZero],
+            .min = param().min,
+            .max = param().max};
+  }
+};
+
+}  // namespace
+
+void register_quantized_linear(Registry& registry) {
+  const std::vector<DataType> bytes{DataType::kU8, DataType::kI8};
+  add_builtin<QuantizedLinear>(
+      registry,
+      {.summary = "An exact Linear of u8 or i8 with zero points, as i32 or requantised to 8 bits.",
+       .inputs = {{.name = "x", .data_types = bytes},
+                  {.name = "weight", .data_types = bytes, .accepts_packed = true},
+                  {.name = "bias", .data_types = {DataType::kI32}, .optional = true},
+                  {.name = "x_zero_point", .data_types = bytes, .optional = true},
+                  {.name = "weight_zero_point", .data_types = bytes, .optional = true},
+                  {.name = "scale", .data_types = {DataType::kF32}, .optional = true},
+                  {.name = "y_zero_point", .data_types = bytes, .optional = true}},
+       .outputs = {{.name = "y"}}});
+}
+
+}  // namespace atb::ops

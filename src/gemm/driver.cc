@@ -1,0 +1,261 @@
+#include "gemm/driver.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "core/shapes.h"
+#include "gemm/exact.h"
+#include "kernels/prefetch.h"
+
+namespace atb::gemm {
+namespace {
+
+using core::ceil_div;
+using core::kPanelWidth;
+using core::kRunLength;
+using core::round_up;
+using kernels::Tile;
+
+constexpr std::int64_t kSumBytes = 4;
+
+// Block sizes, measured on a core with 32 KiB of L1 and 512 KiB of L2. A block of B, the next one
+// and the rows of A stay in L2, and the block's sums fit in stack scratch. K is cut only where a
+// panel would outgrow L2: storing and reloading the sums costs more than L1 hits save.
+std::int64_t env(const char* n, std::int64_t d) {
+  const char* v = getenv(n);
+  return v ? atol(v) : d;
+}
+const std::int64_t kRows = env("R", 144);
+constexpr std::int64_t kFewRows = 32;
+const std::int64_t kCols = env("C", 32);
+const std::int64_t kWideCols = env("W", 64);
+constexpr std::int64_t kFloatDepth = 4096;
+constexpr std::int64_t kSmallBlockBytes = std::int64_t{64} * 1024;
+const std::int64_t kStagedDepth = env("D", 384);
+const std::int64_t kNear = env("NEAR", 0);
+/// K is cut at multiples of this, which no group straddles.
+constexpr std::int64_t kDepthStep = 128;
+
+/// Below this many multiply-adds, a second thread costs more than it saves.
+constexpr double kMinParallelWork = 200e3;
+
+}  // namespace
+
+Driver::Driver(Problem problem, const kernels::MicroKernel& kernel, core::Isa isa, int threads)
+    : problem_(std::move(problem)), format_(problem_.b_format()), kernel_(&kernel), isa_(isa) {
+  if (problem_.epilogue != nullptr) {
+    std::array<expr::Operand, expr::kMaxInputs> inputs{
+        {{is_exact() ? DataType::kI32 : DataType::kF32}}};
+    std::size_t count = 1;
+    for (const Matrices& operand : std::span(problem_.reads).subspan(kFirstOperand)) {
+      inputs[count++] = {operand.dtype, operand.col_stride};
+    }
+    epilogue_.emplace(*problem_.epilogue, std::span(inputs.data(), count), isa);
+    problem_.epilogue = nullptr;
+  }
+  choose_blocks(threads);
+}
+
+void Driver::choose_blocks(int threads) {
+  const std::int64_t m = std::max<std::int64_t>(problem_.m, 1);
+  const std::int64_t n = std::max<std::int64_t>(problem_.n, 1);
+  const std::int64_t k = std::max<std::int64_t>(problem_.k, 1);
+  if (stages_b()) {
+    block_rows_ = kStagedRows;
+    block_cols_ = kWideCols;
+    block_depth_ = kStagedDepth;
+  } else {
+    block_rows_ = kRows;
+    block_depth_ = format_.has_runs() ? k : kFloatDepth;
+    block_cols_ = std::max(kCols, kernel_->tile_cols);
+    // Few rows wait on memory, and a small block keeps the prefetches just ahead of the reads.
+    if (m <= kFewRows && format_.matrix_bytes(kCols) > kSmallBlockBytes) {
+      block_cols_ = kernel_->tile_cols;
+    }
+    if (m <= 3) block_cols_ = kWideCols;
+  }
+  block_depth_ = std::min(k, round_up(ceil_div(k, ceil_div(k, block_depth_)), kDepthStep));
+  col_blocks_ = ceil_div(n, block_cols_);
+  const std::int64_t others =
+      col_blocks_ * std::max<std::int64_t>(core::element_count(problem_.batch), 1);
+  row_blocks_ =
+      std::max(ceil_div(m, block_rows_), std::min(ceil_div(threads, others), ceil_div(m, 12)));
+  block_rows_ = std::min(m, round_up(ceil_div(m, row_blocks_), kernel_->max_rows));
+  row_blocks_ = ceil_div(m, block_rows_);
+}
+
+std::int64_t Driver::sums_bytes() const {
+  return epilogue_ || is_exact() ? block_rows_ * block_cols_ * kSumBytes : 0;
+}
+
+std::int64_t Driver::staged_panel_bytes() const {
+  return ceil_div(block_depth_, kRunLength) *
+         (kernel_->unpack != nullptr ? kernel_->unpacked_run_bytes : format_.run_bytes);
+}
+
+// The scratch holds the block's sums, then the staged panels, then one more panel for the elements
+// of a dense B on their way to being unpacked.
+std::size_t Driver::scratch_bytes() const {
+  std::int64_t bytes = sums_bytes();
+  if (stages_b()) bytes += block_cols_ / kPanelWidth * staged_panel_bytes();
+  if (is_dense() && kernel_->unpack != nullptr) {
+    bytes += ceil_div(block_depth_, kRunLength) * format_.run_bytes;
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+// Columns change fastest, so a thread's rows of A stay in its cache while B streams past.
+Block Driver::block_at(std::int64_t task) const {
+  const std::int64_t col = task % col_blocks_ * block_cols_;
+  const std::int64_t band = task / col_blocks_;
+  const std::int64_t row = band % row_blocks_ * block_rows_;
+  return {band / row_blocks_, row, std::min(block_rows_, problem_.m - row), col,
+          std::min(block_cols_, problem_.n - col)};
+}
+
+const std::byte* Driver::matrix_of_b(const Arguments& arguments, const Block& block) const {
+  const Matrices& b = problem_.reads[kB];
+  return arguments.reads[kB] +
+         core::offset_of(block.matrix, problem_.batch, b.batch_strides) *
+             (is_dense() ? core::element_bytes(b.dtype) : format_.matrix_bytes(problem_.n));
+}
+
+const std::byte* Driver::first_row_of_a(const Arguments& arguments, const Block& block) const {
+  Block rows = block;
+  rows.col = 0;
+  return arguments.reads[kA] + rows.offset_in(problem_.reads[kA], problem_.batch);
+}
+
+Tile Driver::tile_of_d(const Arguments& arguments, const Block& block) const {
+  return {arguments.d + block.offset_in(problem_.d, problem_.batch),
+          problem_.d.row_stride * core::element_bytes(problem_.d.dtype)};
+}
+
+/// Brings `depth` rows of the block's part of B, from row `first` on, into the kernel's form.
+void Driver::stage(const std::byte* b, const Block& block, std::int64_t first, std::int64_t depth,
+                   std::byte* panels) const {
+  const Matrices& layout = problem_.reads[kB];
+  const std::int64_t element = core::element_bytes(layout.dtype);
+  std::byte* const spare = panels + block_cols_ / kPanelWidth * staged_panel_bytes();
+  std::byte* to = panels;
+  for (std::int64_t col = block.col; col < block.col + block.cols;
+       col += kPanelWidth, to += staged_panel_bytes()) {
+    if (!is_dense()) {
+      kernel_->unpack(b + format_.offset_of(col, first), depth, to);
+      continue;
+    }
+    std::byte* const gathered = kernel_->unpack == nullptr ? to : spare;
+    const std::int64_t cols = std::min(kPanelWidth, problem_.n - col);
+    if (cols < kPanelWidth) std::fill_n(gathered, depth * kPanelWidth * element, std::byte{0});
+    kernels::copy_kernel(isa_, size_of(layout.dtype))(
+        {b + (first * layout.row_stride + col * layout.col_stride) * element, layout.row_stride,
+         layout.col_stride, gathered, kPanelWidth, 1, depth, cols});
+    if (gathered != to) kernel_->unpack(gathered, depth, to);
+  }
+}
+
+// Weights mostly come from DRAM, so each strip fetches its share of the next block's. After the
+// last block comes the next GEMM's first, since a graph packs its weights in the order it runs.
+void Driver::aim_prefetch(const std::byte* b, const Block& block, std::int64_t strips,
+                          kernels::GemmStrip& strip) const {
+  const std::int64_t end = block.col + block.cols;
+  const bool starts_over = end == problem_.n && block.row + block.rows < problem_.m;
+  strip.ahead = reinterpret_cast<std::uintptr_t>(b + (starts_over ? 0 : format_.matrix_bytes(end)));
+  strip.ahead_bytes = format_.matrix_bytes(block_cols_) / strips;
+  if (kNear > 0 && strips == 1)
+    strip.ahead = reinterpret_cast<std::uintptr_t>(b + format_.matrix_bytes(block.col) + kNear);
+  if (kNear < 0 && strips == 1) strip.ahead_bytes = 0;
+}
+
+void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
+                      std::byte* panels) const {
+  const Problem& p = problem_;
+  const std::byte* bias = is_exact() ? nullptr : arguments.reads[kBias];
+  if (bias != nullptr) bias += block.offset_in(p.reads[kBias], p.batch);
+  if (p.k == 0) {  // A and B have no memory to point into.
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      auto* const to = reinterpret_cast<float*>(sums.data + row * sums.row_bytes);
+      for (std::int64_t col = 0; col < block.cols; ++col) {
+        to[col] = bias == nullptr ? 0 : reinterpret_cast<const float*>(bias)[col] + 0.0F;
+      }
+    }
+    return;
+  }
+  const std::byte* const a = first_row_of_a(arguments, block);
+  const std::byte* const b = matrix_of_b(arguments, block);
+  const Tile d = tile_of_d(arguments, block);
+  kernels::GemmStrip strip{};
+  strip.cols = block.cols;
+  strip.a_row_bytes = p.reads[kA].row_stride * core::element_bytes(p.reads[kA].dtype);
+  strip.b_panel_bytes = stages_b() ? staged_panel_bytes() : format_.panel_bytes();
+  strip.scales_panel_bytes = format_.panel_bytes();
+  strip.group_shift = std::countr_zero(static_cast<std::uint64_t>(format_.group / kRunLength));
+  strip.c_row_bytes = sums.row_bytes;
+
+  // Strips of nearly equal height: 16 rows run as 6 + 5 + 5, since 4 would stall on FMA latency.
+  const std::int64_t strips = ceil_div(block.rows, kernel_->max_rows);
+  const std::int64_t short_rows = block.rows / strips;
+  const std::int64_t tall_strips = block.rows % strips;
+  if (!is_dense()) aim_prefetch(b, block, strips * ceil_div(p.k, block_depth_), strip);
+
+  for (std::int64_t first = 0; first < p.k; first += block_depth_) {
+    strip.depth = std::min(block_depth_, p.k - first);
+    strip.resume = first > 0;
+    if (stages_b()) stage(b, block, first, strip.depth, panels);
+    strip.b = stages_b() ? panels : b + format_.offset_of(block.col, first);
+    if (format_.has_runs()) strip.scales = b + format_.header_offset_of(block.col, first);
+    if (first + strip.depth == p.k) strip.bias = reinterpret_cast<const float*>(bias);
+    for (std::int64_t i = 0, row = 0; i < strips; ++i, row += strip.rows) {
+      strip.rows = short_rows + (i < tall_strips ? 1 : 0);
+      strip.a = a + row * strip.a_row_bytes + first / kRunLength * record_bytes(kernel_->form);
+      strip.c = sums.data + row * sums.row_bytes;
+      kernels::prefetch_rows(d.data + row * d.row_bytes, d.row_bytes, strip.rows,
+                             block.cols * core::element_bytes(p.d.dtype));
+      kernel_->strip(strip);
+      strip.ahead += static_cast<std::uintptr_t>(strip.ahead_bytes);
+    }
+  }
+}
+
+void Driver::finish(const Arguments& arguments, const Block& block, Tile sums) const {
+  const Problem& p = problem_;
+  const Tile d = tile_of_d(arguments, block);
+  if (is_exact()) {
+    const bool has_data = p.k > 0;
+    finish_exact(p, arguments, block,
+                 {.isa = isa_,
+                  .form = kernel_->form,
+                  .rows_of_a = has_data ? first_row_of_a(arguments, block) : nullptr,
+                  .b = has_data ? matrix_of_b(arguments, block) : nullptr,
+                  .sums = sums,
+                  .to = epilogue_ ? sums : d});
+  }
+  if (!epilogue_) return;
+  std::array<kernels::ConstTile, expr::kMaxInputs> inputs;
+  inputs[0] = {sums.data, sums.row_bytes};
+  for (std::size_t i = kFirstOperand; i < p.reads.size(); ++i) {
+    const Matrices& operand = p.reads[i];
+    inputs[i - kFirstOperand + 1] = {arguments.reads[i] + block.offset_in(operand, p.batch),
+                                     operand.row_stride * core::element_bytes(operand.dtype)};
+  }
+  epilogue_->run(inputs.data(), d, block.rows, block.cols);
+}
+
+void Driver::run(const Arguments& arguments, const core::Parallel& parallel) const {
+  const Problem& p = problem_;
+  const std::int64_t matrices = core::element_count(p.batch);
+  const double work = static_cast<double>(matrices * std::max<std::int64_t>(p.m, 4) * p.n) *
+                      static_cast<double>(p.k + 16);
+  const core::Parallel threads = work < kMinParallelWork ? parallel.serial() : parallel;
+  threads.tasks(matrices * row_blocks_ * col_blocks_, [&](std::int64_t task, std::byte* scratch) {
+    const Block block = block_at(task);
+    if (sums_bytes() == 0) return multiply(arguments, block, tile_of_d(arguments, block), scratch);
+    const Tile sums{scratch, block_cols_ * kSumBytes};
+    multiply(arguments, block, sums, scratch + sums_bytes());
+    finish(arguments, block, sums);
+  });
+}
+
+}  // namespace atb::gemm

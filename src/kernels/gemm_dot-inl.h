@@ -1,0 +1,400 @@
+// The one body of the GEMM kernels that use dot products: each step multiplies four bytes of a row
+// of A, in every lane, by four bytes of each row of a panel. What differs between instruction sets
+// is a struct `Dot`, a few lines around one instruction:
+//
+//   kLanes, kSums   Lanes of 32 bits in a vector, and how many Sums fit in registers.
+//   kForm           The RowForm that it multiplies.
+//   kSigned         It needs signed weights, so their offset is taken out as they are loaded.
+//   Sum             What start(lanes) makes, add(sum, weights, a) adds to and total(sum) ends.
+//   fma(a, b, c)    Of floats.
+//
+// With RowForm::kHalfBytes a Sum has lanes of 16 bits, which hold one run. They may wrap on the
+// way, since the total is known to fit.
+//
+// This header is read once per target, so it is guarded by Highway's toggle.
+#if defined(ATB_KERNELS_GEMM_DOT_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ATB_KERNELS_GEMM_DOT_INL_H_
+#undef ATB_KERNELS_GEMM_DOT_INL_H_
+#else
+#define ATB_KERNELS_GEMM_DOT_INL_H_
+#endif
+
+#include <array>
+
+#include "core/shapes.h"
+#include "kernels/convert.h"
+#include "kernels/gemm.h"
+#include "kernels/prefetch.h"
+#include "kernels/row_cursor.h"
+#include "kernels/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace atb::kernels::HWY_NAMESPACE::dot {
+
+using core::kPanelWidth;
+using core::kRunLength;
+using core::WeightKind;
+
+/// The parts of a Dot whose Sum is one vector of 32-bit lanes.
+template <int kLaneCount, int kSumCount, RowForm kRowForm = RowForm::kBytes>
+struct PlainSums {
+  static constexpr int kLanes = kLaneCount;
+  static constexpr int kSums = kSumCount;
+  static constexpr RowForm kForm = kRowForm;
+  static constexpr bool kSigned = false;
+  using Lanes = Vector<std::uint32_t, kLanes>;
+  using Reals = Vector<float, kLanes>;
+  using Sum = Lanes;
+
+  static HWY_INLINE Sum start(Lanes lanes) { return lanes; }
+  static HWY_INLINE Lanes total(Sum sum) { return sum; }
+};
+
+/// What one step reads of a panel.
+inline constexpr std::int64_t kStepBytes = 4 * kPanelWidth;
+
+constexpr int steps_per_run(RowForm form) {
+  return form == RowForm::kWords || form == RowForm::kBf16 ? 16 : 8;
+}
+
+/// Where a kernel's weights come from.
+enum class Source : std::uint8_t { kBytes, kNibbles, kUnpacked };
+
+template <class Dot, Source kSource>
+struct Weights {
+  using Lanes = typename Dot::Lanes;
+  static constexpr int kSteps = steps_per_run(Dot::kForm);
+  static constexpr std::int64_t kRunBytes = kStepBytes * (kSource == Source::kUnpacked ? kSteps
+                                                          : kSource == Source::kBytes  ? 8
+                                                                                       : 4);
+
+  /// The operand of `step`, for the rows of the panel whose first item is at `run`.
+  static HWY_INLINE Lanes at(const std::byte* run, int step) {
+    using Halves = Vector<std::uint16_t, 2 * Dot::kLanes>;
+    using Bytes = Vector<std::uint8_t, 4 * Dot::kLanes>;
+    if constexpr (kSource == Source::kUnpacked) {
+      return load<Lanes>(run + step * kStepBytes);
+    } else if constexpr (kSource == Source::kNibbles) {
+      const auto both = load<Lanes>(run + step / 2 * kStepBytes);
+      const Lanes nibbles = (step % 2 == 0 ? both : both >> 4U) & 0x0F0F0F0FU;
+      return Dot::kSigned ? as<Lanes>(as<Bytes>(nibbles) - 8) : nibbles;
+    } else if constexpr (Dot::kForm == RowForm::kWords) {
+      const auto both = load<Halves>(run + step % 8 * kStepBytes);
+      return as<Lanes>(step < 8 ? both & 0xFF : both >> 8);
+    } else {
+      const auto bytes = load<Lanes>(run + step * kStepBytes);
+      return Dot::kSigned ? bytes ^ 0x80808080U : bytes;
+    }
+  }
+
+  static void unpack(const std::byte* body, std::int64_t depth, std::byte* to) {
+    for (std::int64_t k = 0; k < depth; k += kRunLength, body += kRunBytes) {
+#pragma GCC unroll 16
+      for (int step = 0; step < kSteps; ++step) {
+#pragma GCC unroll 4
+        for (std::size_t i = 0; i < kStepBytes; i += sizeof(Lanes), to += sizeof(Lanes)) {
+          store(at(body + i, step), to);
+        }
+      }
+    }
+  }
+};
+
+/// Rounds a body of floats to bf16, with each two consecutive elements of a row side by side.
+template <DataType kType>
+void unpack_bf16(const std::byte* body, std::int64_t depth, std::byte* to) {
+  using Narrow = Vector<std::uint16_t, kPanelWidth>;
+  using Wide = Vector<std::uint32_t, kPanelWidth>;
+  const ConvertKernel convert = convert_kernel(kIsa, kType, DataType::kBf16);
+  for (std::int64_t k = 0; k < depth; k += kRunLength) {
+    Narrow run[kRunLength] = {};
+    convert({body + k * kPanelWidth * core::element_bytes(kType), 0},
+            {reinterpret_cast<std::byte*>(run), 0}, 1,
+            std::min(kRunLength, depth - k) * kPanelWidth);
+    for (int i = 0; i < kRunLength; i += 2, to += sizeof(Wide)) {
+      store(__builtin_convertvector(run[i], Wide) | __builtin_convertvector(run[i + 1], Wide)
+                                                        << 16U,
+            to);
+    }
+  }
+}
+
+/// kRows rows by kPanels panels. Sums are in registers, and are added to `totals_` after each run
+/// if they must be, or else at the end.
+template <class Dot, WeightKind kKind, Source kSource, int kRows, int kPanels>
+class Tile {
+ public:
+  /// The columns from `col` on. Inlined, it would share registers with its caller's loop.
+  static HWY_NOINLINE void compute(const GemmStrip& s, std::int64_t col, Prefetcher& shared) {
+    Lanes on_stack[kRows][kVectors];
+    Totals totals = on_stack;
+    // Or else the compiler would try to hold these in registers too.
+    asm volatile("" : "+r"(totals));
+    begin(s, col, totals);
+
+    RowCursor a(s.a, s.a_row_bytes);
+    RowCursor b(s.b + col / kPanelWidth * s.b_panel_bytes, s.b_panel_bytes);
+    const std::byte* const scales = s.scales + col / kPanelWidth * s.scales_panel_bytes;
+    const std::int64_t runs = core::ceil_div(s.depth, kRunLength);
+    Prefetcher prefetcher = shared;
+    Sums sums;
+    if (!kEachRun) start(sums, a);
+    for (std::int64_t run = 0; run < runs; ++run) {
+      prefetcher.next_lines();
+      if (kEachRun) start(sums, a);
+#pragma GCC unroll 16
+      for (int step = 0; step < B::kSteps; ++step) multiply(sums, a, b, step);
+      if constexpr (kGrouped) {
+        add_scaled(sums, a, scales + (run >> s.group_shift) * 2 * kPanelWidth, s.scales_panel_bytes,
+                   totals);
+      } else if (kEachRun) {
+        add(sums, totals);
+      }
+      a.advance(record_bytes(Dot::kForm));
+      b.advance(B::kRunBytes);
+    }
+    if (!kEachRun) add(sums, totals);
+    shared = prefetcher;
+    end(s, col, scales, totals);
+  }
+
+ private:
+  using B = Weights<Dot, kSource>;
+  using Lanes = typename Dot::Lanes;
+  using Reals = typename Dot::Reals;
+  static constexpr int kPanelVectors = kPanelWidth / Dot::kLanes;
+  static constexpr int kVectors = kPanels * kPanelVectors;
+  using Sums = typename Dot::Sum[kRows][kVectors];
+  using Totals = Lanes (*)[kVectors];
+
+  static constexpr bool kGrouped = kKind >= WeightKind::kInt8Groups;
+  static constexpr bool kBf16 = Dot::kForm == RowForm::kBf16;
+  static constexpr bool kEachRun = kGrouped || Dot::kForm == RowForm::kHalfBytes;
+  static constexpr std::int64_t kStart = record_bytes(Dot::kForm) - sizeof(RunTrailer);
+  static constexpr std::int64_t kScale = kStart + offsetof(RunTrailer, scale);
+
+  static HWY_INLINE Lanes repeat(const std::byte* at) { return Lanes{} + load<std::uint32_t>(at); }
+
+  static HWY_INLINE Reals to_reals(Lanes x) {
+    return __builtin_convertvector(as<Vector<std::int32_t, Dot::kLanes>>(x), Reals);
+  }
+
+  /// How many bytes of a row of c there are from vector v on.
+  static HWY_INLINE std::int64_t left(const GemmStrip& s, std::int64_t col, int v) {
+    return 4 * (s.cols - col - v * Dot::kLanes);
+  }
+
+  static HWY_INLINE void begin(const GemmStrip& s, std::int64_t col, Totals totals) {
+    if (!s.resume) {
+#pragma GCC unroll 32
+      for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = Lanes{};
+      return;
+    }
+    for (int v = 0; v < kVectors; ++v) {
+      for (int r = 0; r < kRows; ++r) {
+        totals[r][v] = load_bytes<Lanes>(s.c + r * s.c_row_bytes + 4 * col + v * sizeof(Lanes),
+                                         left(s, col, v));
+      }
+    }
+  }
+
+  static HWY_INLINE void start(Sums& sums, const RowCursor<std::byte>& a) {
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const Lanes first = kBf16 || Dot::kSigned ? Lanes{} : repeat(a.at(r, kStart));
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::start(first);
+    }
+  }
+
+  /// The shorter side is held in registers while the longer one streams past.
+  static HWY_INLINE void multiply(Sums& sums, RowCursor<std::byte>& a, RowCursor<std::byte>& b,
+                                  int step) {
+    constexpr bool kHoldRows = kRows < kVectors;
+    constexpr int kHeld = kHoldRows ? kRows : kVectors;
+    a.pin();
+    b.pin();
+    Lanes held[kHeld];
+#pragma GCC unroll 16
+    for (int i = 0; i < kHeld; ++i) held[i] = operand(kHoldRows, a, b, i, step);
+#pragma GCC unroll 16
+    for (int j = 0; j < kRows * kVectors / kHeld; ++j) {
+      const Lanes passing = operand(!kHoldRows, a, b, j, step);
+#pragma GCC unroll 16
+      for (int i = 0; i < kHeld; ++i) {
+        if constexpr (kHoldRows) {
+          Dot::add(sums[i][j], passing, held[i]);
+        } else {
+          Dot::add(sums[j][i], held[i], passing);
+        }
+      }
+    }
+  }
+
+  static HWY_INLINE Lanes operand(bool of_a, const RowCursor<std::byte>& a,
+                                  const RowCursor<std::byte>& b, int i, int step) {
+    return of_a ? repeat(a.at(i, 4 * step))
+                : B::at(b.at(i / kPanelVectors, i % kPanelVectors * sizeof(Lanes)), step);
+  }
+
+  static HWY_INLINE void add(const Sums& sums, Totals totals) {
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      Lanes& total = totals[i / kVectors][i % kVectors];
+      const Lanes sum = Dot::total(sums[i / kVectors][i % kVectors]);
+      total = kBf16 ? as<Lanes>(as<Reals>(total) + as<Reals>(sum)) : total + sum;
+    }
+  }
+
+  static HWY_INLINE void add_scaled(const Sums& sums, const RowCursor<std::byte>& a,
+                                    const std::byte* scales, std::int64_t panel_bytes,
+                                    Totals totals) {
+#pragma GCC unroll 16
+    for (int v = 0; v < kVectors; ++v) {
+      const auto scale = as<Reals>(Dot::from_bf16(scales + v / kPanelVectors * panel_bytes +
+                                                  v % kPanelVectors * 2 * Dot::kLanes));
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        totals[r][v] = as<Lanes>(Dot::fma(to_reals(Dot::total(sums[r][v])),
+                                          as<Reals>(repeat(a.at(r, kScale))) * scale,
+                                          as<Reals>(totals[r][v])));
+      }
+    }
+  }
+
+  static HWY_INLINE void end(const GemmStrip& s, std::int64_t col, const std::byte* scales,
+                             Totals totals) {
+    const RowCursor a(s.a, s.a_row_bytes);
+    const std::int64_t c_row_bytes = s.c_row_bytes;
+    for (int v = 0; v < kVectors; ++v) {
+      const std::int64_t bytes = left(s, col, v);
+      if (bytes <= 0) break;
+      // x + −0 is x for every x.
+      const Reals bias =
+          s.bias == nullptr ? -Reals{} : load_bytes<Reals>(s.bias + col + v * Dot::kLanes, bytes);
+      Reals scale{};
+      if constexpr (kKind == WeightKind::kInt8) {
+        scale = load<Reals>(scales + v / kPanelVectors * s.scales_panel_bytes +
+                            v % kPanelVectors * sizeof(Reals));
+      }
+      std::byte* const c = s.c + 4 * col + v * sizeof(Lanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        Lanes x = totals[r][v];
+        if constexpr (kKind == WeightKind::kInt8) {
+          x = as<Lanes>(to_reals(x) * (as<Reals>(repeat(a.at(r, kScale))) * scale));
+        }
+        if constexpr (kKind != WeightKind::kBytes) x = as<Lanes>(as<Reals>(x) + bias);
+        store_bytes(x, c + r * c_row_bytes, bytes);
+      }
+    }
+  }
+};
+
+/// Needs a depth above 0.
+template <class Dot, WeightKind kKind, Source kSource, int kRows, int kPanels>
+void strip(const GemmStrip& s) {
+  if constexpr (kRows > 1) {
+    if (s.rows < kRows) return strip<Dot, kKind, kSource, kRows - 1, kPanels>(s);
+  }
+  const std::int64_t panels = core::ceil_div(s.cols, kPanelWidth);
+  const std::int64_t tiles = panels / kPanels + panels % kPanels;
+  Prefetcher prefetcher(s.ahead, s.ahead_bytes, tiles * core::ceil_div(s.depth, kRunLength));
+  std::int64_t panel = 0;
+  for (; panel + kPanels <= panels; panel += kPanels) {
+    Tile<Dot, kKind, kSource, kRows, kPanels>::compute(s, panel * kPanelWidth, prefetcher);
+  }
+  for (; panel < panels; ++panel) {
+    Tile<Dot, kKind, kSource, kRows, 1>::compute(s, panel * kPanelWidth, prefetcher);
+  }
+}
+
+/// How many rows and panels fill the registers.
+template <class Dot>
+inline constexpr int kMaxRows = std::min<int>(6, Dot::kSums* Dot::kLanes / kPanelWidth);
+template <class Dot>
+inline constexpr int kTallPanels = Dot::kSums * Dot::kLanes / kPanelWidth / kMaxRows<Dot>;
+
+/// The row of the table that reads the packed weight in place. `cycles` is the time of Dot::add.
+template <class Dot, WeightKind kKind, int kRows = kMaxRows<Dot>, int kPanels = kTallPanels<Dot>>
+constexpr MicroKernel in_place(core::Isa isa, float cycles) {
+  constexpr Source kSource = kKind == WeightKind::kInt4Groups ? Source::kNibbles : Source::kBytes;
+  constexpr bool kDecodes =
+      kSource == Source::kNibbles || Dot::kForm == RowForm::kWords || Dot::kSigned;
+  constexpr float kVectors = kPanelWidth / Dot::kLanes;
+  constexpr float kLoads = kVectors * steps_per_run(Dot::kForm);
+  constexpr float kFlush = kKind >= WeightKind::kInt8Groups    ? 1.5F
+                           : Dot::kForm == RowForm::kHalfBytes ? 0.75F
+                                                               : 0;
+  return {isa,
+          kKind,
+          Dot::kForm,
+          kRows,
+          kPanels * kPanelWidth,
+          &strip<Dot, kKind, kSource, kRows, kPanels>,
+          {.row = kLoads * cycles + kVectors * kFlush,
+           .strip = kLoads * (kDecodes ? 0.4F : 0.1F) + 3.0F / kPanels}};
+}
+
+/// For M = 1, where more panels at once share the loads of A and hide the latency of a sum.
+template <class Dot, WeightKind kKind>
+constexpr MicroKernel one_row(core::Isa isa, float cycles) {
+  return in_place<Dot, kKind, 1, std::min<int>(4, kMaxRows<Dot> * kTallPanels<Dot>)>(isa, cycles);
+}
+
+/// For large M, where decoding the weights once beats decoding them in every strip.
+template <class Dot, WeightKind kKind>
+constexpr MicroKernel staged(core::Isa isa, float cycles) {
+  constexpr Source kSource = kKind == WeightKind::kInt4Groups ? Source::kNibbles : Source::kBytes;
+  constexpr float kLoads = kPanelWidth / Dot::kLanes * steps_per_run(Dot::kForm);
+  MicroKernel kernel = in_place<Dot, kKind>(isa, cycles);
+  kernel.strip = &strip<Dot, kKind, Source::kUnpacked, kMaxRows<Dot>, kTallPanels<Dot>>;
+  kernel.cost.strip -= kLoads * 0.3F;
+  kernel.cost.unpack = kLoads * 1.5F;
+  kernel.unpack = &Weights<Dot, kSource>::unpack;
+  kernel.unpacked_run_bytes = Weights<Dot, Source::kUnpacked>::kRunBytes;
+  return kernel;
+}
+
+/// The rows of one instruction set. `Exact` takes any bytes, and `Short` may sum a run in 16 bits.
+template <class Exact, class Short = Exact>
+constexpr auto integer_kernels(core::Isa isa, float cycles) {
+  using enum WeightKind;
+  const std::array rows{
+      one_row<Exact, kBytes>(isa, cycles),      in_place<Exact, kBytes>(isa, cycles),
+      one_row<Short, kInt8>(isa, cycles),       in_place<Short, kInt8>(isa, cycles),
+      one_row<Exact, kInt8Groups>(isa, cycles), in_place<Exact, kInt8Groups>(isa, cycles),
+      one_row<Short, kInt4Groups>(isa, cycles), in_place<Short, kInt4Groups>(isa, cycles),
+      staged<Short, kInt4Groups>(isa, cycles)};
+  if constexpr (Exact::kForm == RowForm::kWords) {
+    return join(rows, std::array{staged<Exact, kBytes>(isa, cycles),
+                                 staged<Exact, kInt8Groups>(isa, cycles)});
+  } else {
+    return rows;
+  }
+}
+
+/// The rows for fast math, which round any float weight to bf16.
+template <class Dot>
+constexpr auto bf16_kernels(core::Isa isa) {
+  const auto row = [isa](WeightKind kind, auto* unpack) -> MicroKernel {
+    constexpr float kLoads = kPanelWidth / Dot::kLanes * steps_per_run(Dot::kForm);
+    return {isa,
+            kind,
+            Dot::kForm,
+            kMaxRows<Dot>,
+            kTallPanels<Dot> * kPanelWidth,
+            &strip<Dot, WeightKind::kBf16, Source::kUnpacked, kMaxRows<Dot>, kTallPanels<Dot>>,
+            {.row = kLoads * 0.5F, .strip = kLoads * 0.1F, .unpack = kLoads * 6},
+            unpack,
+            Weights<Dot, Source::kUnpacked>::kRunBytes};
+  };
+  return std::array{row(WeightKind::kF32, &unpack_bf16<DataType::kF32>),
+                    row(WeightKind::kF16, &unpack_bf16<DataType::kF16>),
+                    row(WeightKind::kBf16, &unpack_bf16<DataType::kBf16>)};
+}
+
+}  // namespace atb::kernels::HWY_NAMESPACE::dot
+HWY_AFTER_NAMESPACE();
+
+#endif

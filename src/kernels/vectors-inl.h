@@ -1,0 +1,160 @@
+// The compiler's own vector types, for the integer kernels. Unlike Highway's they may have any
+// width on any target, so a run is always four vectors of eight, and a kernel for a wide
+// instruction set can be tested on a narrow one.
+//
+// This header is read once per target, so it is guarded by Highway's toggle.
+#if defined(ATB_KERNELS_VECTORS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ATB_KERNELS_VECTORS_INL_H_
+#undef ATB_KERNELS_VECTORS_INL_H_
+#else
+#define ATB_KERNELS_VECTORS_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace atb::kernels::HWY_NAMESPACE {
+
+template <class T, int kCount>
+struct VectorOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC ignores the attribute on an alias.
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
+};
+template <class T, int kCount>
+using Vector = typename VectorOf<T, kCount>::Type;
+
+/// The same bits as another type.
+template <class To, class From>
+HWY_INLINE To as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+/// At any alignment.
+template <class V>
+HWY_INLINE V load(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof(V));
+  return value;
+}
+template <class V>
+HWY_INLINE void store(V value, void* to) {
+  std::memcpy(to, &value, sizeof(V));
+}
+
+/// No more than `bytes`, which may be negative, and then zeros.
+template <class V>
+HWY_INLINE V load_bytes(const void* from, std::int64_t bytes) {
+  if (bytes >= std::int64_t{sizeof(V)}) return load<V>(from);
+  std::byte part[sizeof(V)] = {};
+  if (bytes > 0) std::memcpy(part, from, static_cast<std::size_t>(bytes));
+  return load<V>(part);
+}
+template <class V>
+HWY_INLINE void store_bytes(V value, void* to, std::int64_t bytes) {
+  if (bytes >= std::int64_t{sizeof(V)}) return store(value, to);
+  std::byte part[sizeof(V)];
+  store(value, part);
+  if (bytes > 0) std::memcpy(to, part, static_cast<std::size_t>(bytes));
+}
+
+template <class V>
+HWY_INLINE V larger(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V>
+HWY_INLINE V smaller(V a, V b) {
+  return a < b ? a : b;
+}
+
+using Floats8 = Vector<float, 8>;
+using Ints8 = Vector<std::int32_t, 8>;
+/// For sums that may wrap.
+using Words8 = Vector<std::uint32_t, 8>;
+
+/// Adding this to a float below 2^22 rounds it to an integer, ties to even, which lands in the
+/// sum's low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+/// Values whose largest magnitude is under this are quantised as zeros, so that no scale or its
+/// inverse leaves the range of normal floats.
+inline constexpr float kTiny = 0x1p-100F;
+
+HWY_INLINE Floats8 magnitudes(Floats8 x) { return as<Floats8>(as<Words8>(x) & 0x7FFFFFFFU); }
+
+/// The greatest of eight magnitudes. As integers, NaNs are greater than all else.
+HWY_INLINE float largest(Words8 x) {
+  x = larger(x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3));
+  x = larger(x, __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5));
+  return as<float>(larger(x, __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6))[0]);
+}
+
+/// The sum of a's lanes in the even lanes, and of b's in the odd ones.
+template <class V>
+HWY_INLINE V sums_of_two(V a, V b) {
+  V x = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13) +
+        __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+  x += __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3);
+  return x + __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5);
+}
+
+/// 32 consecutive elements.
+template <class V>
+struct Run {
+  V a, b, c, d;
+};
+
+/// `count` > 0 floats, or the first 32 of them, and then zeros.
+HWY_INLINE Run<Floats8> load_run(const float* x, std::int64_t count) {
+  float padded[32];
+  if (HWY_UNLIKELY(count < 32)) {
+    std::fill(std::copy_n(x, count, padded), padded + 32, 0.0F);
+    x = padded;
+  }
+  return {load<Floats8>(x), load<Floats8>(x + 8), load<Floats8>(x + 16), load<Floats8>(x + 24)};
+}
+
+/// The same for bytes, which are xor-ed with `flip` and then read as signed.
+HWY_INLINE Run<Words8> load_run(const std::byte* x, std::int64_t count, std::byte flip) {
+  std::byte padded[32];
+  if (HWY_UNLIKELY(count < 32)) {
+    std::fill(std::copy_n(x, count, padded), padded + 32, flip);
+    x = padded;
+  }
+  // Quad i of the bytes in lanes 0 to 3 and quad i + 1 in the others, each shifted into place.
+  const Words8 quads = load<Words8>(x) ^ (0x01010101U * std::to_integer<std::uint32_t>(flip));
+  const Words8 up{24, 16, 8, 0, 24, 16, 8, 0};
+  return {
+      as<Words8>(as<Ints8>(__builtin_shufflevector(quads, quads, 0, 0, 0, 0, 1, 1, 1, 1) << up) >>
+                 24),
+      as<Words8>(as<Ints8>(__builtin_shufflevector(quads, quads, 2, 2, 2, 2, 3, 3, 3, 3) << up) >>
+                 24),
+      as<Words8>(as<Ints8>(__builtin_shufflevector(quads, quads, 4, 4, 4, 4, 5, 5, 5, 5) << up) >>
+                 24),
+      as<Words8>(as<Ints8>(__builtin_shufflevector(quads, quads, 6, 6, 6, 6, 7, 7, 7, 7) << up) >>
+                 24)};
+}
+
+/// The squared norm of each half of x·factor, in alternate lanes.
+HWY_INLINE Floats8 squared_norms(const Run<Floats8>& x, float factor) {
+  const Run<Floats8> y{x.a * factor, x.b * factor, x.c * factor, x.d * factor};
+  return sums_of_two(y.a * y.a + y.b * y.b, y.c * y.c + y.d * y.d);
+}
+
+/// The nearest integers to floats below 2^22.
+HWY_INLINE Words8 rounded(Floats8 x) {
+  return as<Words8>(x + kRounder) - as<std::uint32_t>(kRounder);
+}
+
+/// The low byte of each element, in the order of a packed run.
+HWY_INLINE Words8 interleave(const Run<Words8>& x) {
+  return (x.a & 0xFFU) | (x.b & 0xFFU) << 8U | (x.c & 0xFFU) << 16U | x.d << 24U;
+}
+
+}  // namespace atb::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
