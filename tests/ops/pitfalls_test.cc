@@ -132,6 +132,12 @@ TEST_P(Pitfalls, NeighbouringQueryHeadsShareAKvHead) {
   EXPECT_TRUE(repeats(y, {1, 6, 1}, {10, 10, 10, 20, 20, 20}));
 }
 
+TEST_P(Pitfalls, QuantizeRoundsTiesToEvenBeforeAddingTheZeroPoint) {
+  const Tensor x = f32({kOdd}, {0.125, 0.375, 0.625, -0.125, -0.375, 100});
+  const Tensor y = result(QuantizeParam{kI8}, {x, f32({}, {0.25}), from_integers(kI8, {}, {3})});
+  EXPECT_TRUE(same_bits(y, from_integers(kI8, {kOdd}, {3, 5, 5, 3, 1, 127})));
+}
+
 INSTANTIATE_TEST_SUITE_P(OnEachIsa, Pitfalls, testing::ValuesIn(supported_isas()),
                          [](const auto& isa) { return isa.param; });
 
