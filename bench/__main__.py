@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import encoders, memory, operators, overhead, plugins
+from bench import encoders, int8, memory, operators, overhead, plugins
 from bench.options import PEERS, Options, parse
 from bench.race import Track
 from tools.shell import Failure, say
@@ -17,6 +17,7 @@ from tools.shell import Failure, say
 SUITES = {
     "encoder": encoders.encoder,
     "mixed": encoders.mixed,
+    "int8": int8.int8,
     "gemm": operators.gemm,
     "streaming": operators.streaming,
     "overhead": overhead.overhead,

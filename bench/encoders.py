@@ -1,9 +1,7 @@
 """The suites "encoder" and "mixed": hidden states from token ids."""
 
 import functools
-import multiprocessing
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -64,20 +62,20 @@ class Batches:
         return Job(lambda: [run(feed) for feed in feeds], self.unpad, warm_up)
 
 
-def atb_job(folder: Path, sequences: Sequences, threads: int) -> Job:
+def atb_job(folder: Path, sequences: Sequences, threads: int, weights: str | None = None) -> Job:
     import atb
 
-    encoder = atb.Encoder(folder, context=atb.Context(threads=threads))
+    encoder = atb.Encoder(folder, weights=weights, context=atb.Context(threads=threads))
     warm_up = partial(encoder.hidden_states, sequences[:8]) if len(sequences) > 8 else None
     return Job(partial(encoder.hidden_states, sequences), np.concatenate, warm_up)
 
 
-def _onnx_runtime(file: Path, batches: Batches, threads: int) -> Job:
+def onnx_runtime_job(file: Path, batches: Batches, threads: int) -> Job:
     session = peers.onnx_runtime_session(str(file), threads)
     return batches.job(lambda feed: session.run(None, feed)[0], batches.feeds())
 
 
-def _openvino(file: Path, static: bool, batches: Batches, threads: int) -> Job:
+def openvino_job(file: Path, static: bool, batches: Batches, threads: int) -> Job:
     feeds = batches.feeds()
     request = peers.openvino_request(
         str(file), threads, feeds[0]["input_ids"].shape if static else None
@@ -94,13 +92,11 @@ def _torch(folder: Path, batches: Batches, threads: int) -> Job:
     return batches.job(lambda feed: module(**feed), feeds)
 
 
-def _exported(model: Model, masked: bool) -> Path:
+def exported(model: Model, masked: bool) -> Path:
     folder = exports.folder(model.name, masked)
     if not folder.exists():
         say(f"Exporting {model.name} for the peers, once")
-        # In a process that then ends, and takes its libraries' threads with it.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            pool.submit(exports.export, model.name, masked).result()
+        exports.in_own_process(exports.export, model.name, masked)
     return folder
 
 
@@ -111,16 +107,16 @@ def _contestants(
     yield Contestant(ATB, "", partial(atb_job, model.folder, sequences))
     for size in sizes if peer_count else ():
         batches = Batches(sequences, size, by_length)
-        folder = _exported(model, batches.masked)
+        folder = exported(model, batches.masked)
         settings = [
-            (ONNX_RUNTIME, "optimised", partial(_onnx_runtime, folder / exports.OPTIMISED_ONNX)),
-            (ONNX_RUNTIME, "plain", partial(_onnx_runtime, folder / exports.PLAIN_ONNX)),
+            (ONNX_RUNTIME, "optimised", partial(onnx_runtime_job, folder / exports.OPTIMISED_ONNX)),
+            (ONNX_RUNTIME, "plain", partial(onnx_runtime_job, folder / exports.PLAIN_ONNX)),
             (PYTORCH, "", partial(_torch, model.folder)),
         ]
         for source, file in ("torch", exports.OPENVINO_IR), ("ONNX", exports.PLAIN_ONNX):
-            settings.append((OPENVINO, f"from {source}", partial(_openvino, folder / file, False)))
+            settings.append((OPENVINO, f"from {source}", partial(openvino_job, folder / file, False)))
             if len(batches.groups) == 1:
-                static = partial(_openvino, folder / file, True)
+                static = partial(openvino_job, folder / file, True)
                 settings.append((OPENVINO, f"from {source}, static", static))
         batch = f"batch {size}" if len(sizes) > 1 else ""
         for library, setting, prepare in settings:
@@ -128,14 +124,19 @@ def _contestants(
             yield Contestant(library, label, partial(prepare, batches))
 
 
+def shapes() -> Iterator[tuple[str, Model, list[int]]]:
+    """The name, the model and the sequences' lengths of each case with a fixed shape."""
+    sizes = [(MINILM, 1, 16), (MINILM, 1, 128), (MINILM, 8, 128), (MINILM, 1, 512)]
+    for model, count, length in [*sizes, (MINILM, 3, 37), (BERT_BASE, 1, 128)]:
+        yield f"{model.title} {count}x{length}", model, [length] * count
+
+
 def encoder(track: Track) -> None:
-    shapes = [(MINILM, 1, 16), (MINILM, 1, 128), (MINILM, 8, 128), (MINILM, 1, 512)]
-    shapes += [(MINILM, 3, 37), (BERT_BASE, 1, 128)]
     cases = []
-    for model, count, length in shapes:
-        name, lengths = f"{model.title} {count}x{length}", [length] * count
+    for name, model, lengths in shapes():
         if track.options.wants(name):  # Or else do not even download the model.
-            field = partial(_contestants, model, lengths, (count,), False, len(track.options.peers))
+            sizes, peer_count = (len(lengths),), len(track.options.peers)
+            field = partial(_contestants, model, lengths, sizes, False, peer_count)
             cases.append(Case(name, field, Target(1.15, whole_model=True), model.flops(lengths)))
     race_table("Encoders", cases, track)
 

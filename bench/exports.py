@@ -3,9 +3,13 @@
 Each comes with and without a mask, so that a peer spends nothing on one where there is no padding.
 """
 
+import contextlib
 import importlib.metadata
+import multiprocessing
 import tempfile
 import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -42,20 +46,32 @@ def folder(model: str, masked: bool) -> Path:
     return CACHE / "exports" / versions / (model.replace("/", "--") + ("-masked" if masked else ""))
 
 
-def export(model: str, masked: bool) -> None:
-    """Makes folder(model, masked), which appears only once it is complete."""
-    target = folder(model, masked)
+def in_own_process(function: Callable[..., None], *arguments: Any) -> None:
+    """The process then ends, and takes its libraries' threads with it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(function, *arguments).result()
+
+
+@contextlib.contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """A folder to fill, which appears as `target` only once it is complete."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Tracing warns of every Python condition.
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         partial = Path(scratch, "export")
         partial.mkdir()
+        yield partial
+        partial.rename(target)
+
+
+def export(model: str, masked: bool) -> None:
+    """Makes folder(model, masked)."""
+    with new_folder(folder(model, masked)) as partial, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Tracing warns of every Python condition.
         # ONNX Runtime's optimiser recognises attention only in its spelled-out form.
         eager = load_torch(model, "eager")
         _export_onnx(eager, masked, partial / PLAIN_ONNX)
         _export_optimised_onnx(eager, masked, partial / OPTIMISED_ONNX)
         _export_openvino(load_torch(model, "sdpa"), masked, partial / OPENVINO_IR)
-        partial.rename(target)
 
 
 def _example(masked: bool) -> dict[str, Any]:

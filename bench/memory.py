@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.models import BERT_BASE, MINILM, Model, token_ids
 from bench.race import Track
-from bench.report import TIMES, Table, met, on_threads
+from bench.report import TIMES, Table, mebibytes, met, on_threads
 
 # Prints the peak in KiB after the import, and again after loading and running the model. Unlike
 # getrusage, VmHWM starts afresh at exec.
@@ -51,10 +51,6 @@ def _peaks(model: Model, lengths: list[int], track: Track) -> tuple[int, int]:
     return interpreter, whole
 
 
-def _mebibytes(size: float) -> str:
-    return f"{size / 2**20:.1f} MiB"
-
-
 def memory(track: Track) -> None:
     workspaces = Table(
         f"Workspace in bytes, {on_threads(track.threads)}",
@@ -86,5 +82,5 @@ def memory(track: Track) -> None:
     )
     for name, weights, workspace, interpreter, peak in peaks:
         limit = 1.25 * weights + workspace + interpreter
-        sizes = map(_mebibytes, [peak, weights, workspace, interpreter, limit])
+        sizes = map(mebibytes, [peak, weights, workspace, interpreter, limit])
         table.row(name, *sizes, met(peak < limit))

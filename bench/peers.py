@@ -1,4 +1,4 @@
-"""Each peer's runtime at its best settings, with precision held to f32."""
+"""Each peer's runtime at its best settings, with floating-point arithmetic held to f32."""
 
 from typing import Any
 

@@ -42,9 +42,20 @@ class _Entry:
     trial: float
 
 
-def check_agreement(name: str, answer: Any, expected: Any) -> None:
+def cosines(first: Any, second: Any) -> Any:
+    """Between corresponding rows."""
+    a, b = np.asarray(first, np.float64), np.asarray(second, np.float64)
+    return (a * b).sum(-1) / (np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1))
+
+
+def check_agreement(name: str, answer: Any, expected: Any, cosine: float | None = None) -> None:
+    """The answers may differ by rounding or, given `cosine`, have rows that close on average."""
     if answer.shape != expected.shape:
         raise Failure(f"{name} gives shape {answer.shape}, but atb gives {expected.shape}")
+    if cosine is not None:
+        if not (found := cosines(answer, expected).mean()) >= cosine:
+            raise Failure(f"{name} has a cosine of {found:.3f} with atb; {cosine} is needed")
+        return
     error, limit = np.abs(answer - expected).max(), _TOLERANCE * np.abs(expected).max()
     if not error <= limit:  # Written so that NaN fails.
         raise Failure(f"{name} differs from atb by {error:.3g}; at most {limit:.3g} is allowed")
@@ -62,7 +73,11 @@ class Track:
         for worker in self._workers:
             worker.close()
 
-    def race(self, contestants: Iterable[Contestant]) -> dict[str, Timing]:
+    def answer(self, contestant: Contestant) -> Any:
+        """Runs the job once, outside any race."""
+        return self._free_worker(contestant.library, []).load(contestant.prepare)[0]
+
+    def race(self, contestants: Iterable[Contestant], cosine: float | None) -> dict[str, Timing]:
         """Each library's timing at its fastest setting. atb comes first, and gives the answer."""
         entries: list[_Entry] = []
         expected = None
@@ -72,7 +87,7 @@ class Track:
             worker = self._free_worker(contestant.library, entries)
             answer, trial = worker.load(contestant.prepare)
             expected = answer if expected is None else expected
-            check_agreement(f"{contestant.library} {contestant.setting}", answer, expected)
+            check_agreement(f"{contestant.library} {contestant.setting}", answer, expected, cosine)
             if trial < _LONG_SECONDS:
                 trial = min(worker.turn(self.options.turn_seconds))
             entries = _contenders([*entries, _Entry(contestant, worker, trial)])

@@ -28,6 +28,8 @@ class Case:
     # The work that the ceiling bounds: one of these, or neither.
     flops: float = 0
     bytes_moved: float = 0
+    # For answers that differ by more than rounding: the least cosine between them.
+    cosine: float | None = None
 
 
 class Table:
@@ -49,6 +51,10 @@ def duration(seconds: float) -> str:
     units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")]
     scale, unit = next((pair for pair in units if seconds >= pair[0]), (1e-9, "ns"))
     return f"{seconds / scale:.{2 if seconds < 10 * scale else 1}f} {unit}"
+
+
+def mebibytes(size: float) -> str:
+    return f"{size / 2**20:.1f} MiB"
 
 
 def ratio(above: Timing, below: Timing, form: str = ".2f") -> str:
@@ -86,7 +92,7 @@ def race_table(title: str, cases: Iterable[Case], track: Track) -> None:
         ["Case", *libraries, "Fastest peer ÷ atb", "Target", "Met", "atb's share of ceiling"],
     )
     for case in wanted:
-        timings = track.race(case.contestants())
+        timings = track.race(case.contestants(), case.cosine)
         times = [_time_and_setting(timings.get(library)) for library in libraries]
         table.row(case.name, *times, *_judgement(case, timings, ceilings))
 

@@ -14,7 +14,7 @@ BUILD = ["nanobind", "huggingface-hub", "numpy", "tokenizers", "tqdm"]
 FORMAT = ["clang-format", "ruff"]
 LINT = [*BUILD, *FORMAT, "clang-tidy", "mypy"]
 TEST = [*BUILD, "pytest", "safetensors", "sentence-transformers", "torch", "transformers"]
-BENCH = [*BUILD, "onnx", "onnxruntime", "openvino", "safetensors", "torch", "transformers"]
+BENCH = [*BUILD, "nncf", "onnx", "onnxruntime", "openvino", "safetensors", "torch", "transformers"]
 
 
 def create(folder: Path) -> None:
