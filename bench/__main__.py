@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import encoders, int8, memory, operators, overhead, plugins
+from bench import encoders, int8, kernels, memory, operators, overhead, plugins
 from bench.options import PEERS, Options, parse
 from bench.race import Track
 from tools.shell import Failure, say
@@ -19,6 +19,7 @@ SUITES = {
     "mixed": encoders.mixed,
     "int8": int8.int8,
     "gemm": operators.gemm,
+    "kernels": kernels.kernels,
     "streaming": operators.streaming,
     "overhead": overhead.overhead,
     "memory": memory.memory,

@@ -1,7 +1,9 @@
-// Prints the best f32 FLOP/s and bytes read per second that this machine reaches on N threads.
+// Prints the best rates per second that this machine reaches on N threads: f32 operations, exact
+// multiply-adds of any two bytes, and bytes read.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
+#include <array>
 #include <barrier>
 #include <chrono>
 #include <cstdint>
@@ -19,7 +21,7 @@
 #define HWY_TARGET_INCLUDE "bench/ceilings.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd.h"
+#include "kernels/dot_products-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace atb::kernels::HWY_NAMESPACE {
@@ -51,6 +53,25 @@ double multiply_add(std::int64_t steps) {
   return 2.0 * kLanes * kChains * static_cast<double>(steps);
 }
 
+/// Returns how many products it summed.
+template <class Dot>
+double dot_products(std::int64_t steps) {
+  auto operand = typename Dot::Lanes{} + static_cast<std::uint32_t>(steps);
+  typename Dot::Sum sums[Dot::kSums] = {};
+  for (std::int64_t step = 0; step < steps; ++step) {
+    // The others are written in assembly, which the compiler does not hoist.
+    if (!HWY_ARCH_X86 || kLanes < 8) operand += 1;
+#pragma GCC unroll 24
+    for (auto& sum : sums) Dot::add(sum, operand, operand);
+  }
+#pragma GCC unroll 24
+  for (const auto& sum : sums) operand += Dot::total(sum);
+  std::uint32_t lane = operand[0];
+  benchmark::DoNotOptimize(lane);
+  const double per_lane = Dot::kForm == RowForm::kWords ? 2 : 4;
+  return per_lane * Dot::kLanes * Dot::kSums * static_cast<double>(steps);
+}
+
 /// Returns how many bytes it read. Several streams keep more cache lines in flight than one.
 double read_streams(const float* data, std::int64_t count) {
   constexpr int kStreams = 4;
@@ -68,6 +89,8 @@ double read_streams(const float* data, std::int64_t count) {
 
 // Not every target that Highway compiles is one that atb chooses.
 [[maybe_unused]] constexpr auto* kMultiplyAdd = multiply_add;
+[[maybe_unused]] constexpr std::array kDotProducts{dot_products<dot::Exact>,
+                                                   dot_products<dot::Extended>};
 [[maybe_unused]] constexpr auto* kReadStreams = read_streams;
 
 }  // namespace
@@ -108,6 +131,7 @@ double best_rate(int threads, int tries, const std::function<double(int)>& work)
 void print_ceilings(int threads) {
   const core::Isa isa = core::choose_isa(supported_isas().front());
   const auto multiply_add = ATB_FOR_ISA(isa, kMultiplyAdd);
+  const auto dot_products = ATB_FOR_ISA(isa, kDotProducts)[isa == core::base_of(isa) ? 0 : 1];
   const auto read_streams = ATB_FOR_ISA(isa, kReadStreams);
 
   // 512 MiB: larger than any cache. Written, so that each page is a page of its own.
@@ -116,8 +140,10 @@ void print_ceilings(int threads) {
   const std::int64_t share = memory.size() / threads / 16 * 16;
 
   const auto compute = [&](int) { return multiply_add(2'000'000); };
+  const auto dot = [&](int) { return dot_products(2'000'000); };
   const auto read = [&](int i) { return read_streams(memory.data<float>() + i * share, share); };
-  std::cout << best_rate(threads, 100, compute) << ' ' << best_rate(threads, 10, read) << '\n';
+  std::cout << best_rate(threads, 100, compute) << ' ' << best_rate(threads, 100, dot) << ' '
+            << best_rate(threads, 10, read) << '\n';
 }
 
 }  // namespace

@@ -1,17 +1,19 @@
 """The machine's limits, as ceilings.cc measures them."""
 
 import subprocess
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 
 @dataclass(frozen=True)
 class Ceilings:
-    flops: float  # Per second, as is the next.
+    flops: float  # Per second, as are the others.
+    macs: float  # Exact multiply-adds of any two bytes.
     read_bytes: float
 
     def __str__(self) -> str:
-        return f"FMA {self.flops / 1e9:.1f} GFLOP/s, read {self.read_bytes / 1e9:.1f} GB/s"
+        flops, macs, read = (f"{rate / 1e9:.1f}" for rate in astuple(self))
+        return f"FMA {flops} GFLOP/s, exact int8 {macs} GMAC/s, read {read} GB/s"
 
 
 _best: dict[int, Ceilings] = {}
@@ -20,7 +22,6 @@ _best: dict[int, Ceilings] = {}
 def measure_ceilings(build: Path, threads: int) -> Ceilings:
     """The best of this measurement and the earlier ones, since a low ceiling would flatter atb."""
     printed = subprocess.check_output([build / "bench" / "ceilings", str(threads)], text=True)
-    flops, read_bytes = map(float, printed.split())
-    before = _best.get(threads, Ceilings(0, 0))
-    _best[threads] = Ceilings(max(flops, before.flops), max(read_bytes, before.read_bytes))
+    before = astuple(_best.get(threads, Ceilings(0, 0, 0)))
+    _best[threads] = Ceilings(*map(max, map(float, printed.split()), before))
     return _best[threads]

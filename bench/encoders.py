@@ -114,7 +114,9 @@ def _contestants(
             (PYTORCH, "", partial(_torch, model.folder)),
         ]
         for source, file in ("torch", exports.OPENVINO_IR), ("ONNX", exports.PLAIN_ONNX):
-            settings.append((OPENVINO, f"from {source}", partial(openvino_job, folder / file, False)))
+            settings.append(
+                (OPENVINO, f"from {source}", partial(openvino_job, folder / file, False))
+            )
             if len(batches.groups) == 1:
                 static = partial(openvino_job, folder / file, True)
                 settings.append((OPENVINO, f"from {source}, static", static))

@@ -7,7 +7,17 @@ from pathlib import Path
 
 from tools.paths import ROOT
 
-SUITES = ("encoder", "mixed", "int8", "gemm", "streaming", "overhead", "memory", "plugins")
+SUITES = (
+    "encoder",
+    "mixed",
+    "int8",
+    "gemm",
+    "kernels",
+    "streaming",
+    "overhead",
+    "memory",
+    "plugins",
+)
 ATB, ONNX_RUNTIME, OPENVINO, PYTORCH = "atb", "ONNX Runtime", "OpenVINO", "PyTorch"
 PEERS = {"onnxruntime": ONNX_RUNTIME, "openvino": OPENVINO, "torch": PYTORCH}
 

@@ -7,6 +7,7 @@
 //   kSigned         It needs signed weights, so their offset is taken out as they are loaded.
 //   Sum             What start(lanes) makes, add(sum, weights, a) adds to and total(sum) ends.
 //   fma(a, b, c)    Of floats.
+//   from_bf16(at)   Loads a bf16 into the high half of each lane.
 //
 // With RowForm::kHalfBytes a Sum has lanes of 16 bits, which hold one run. They may wrap on the
 // way, since the total is known to fit.
