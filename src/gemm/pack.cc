@@ -80,9 +80,10 @@ void pack_dense(const DenseWeight& weight, Layout layout, std::byte* to, core::I
   };
   if (quantizes) {
     for_each_panel([&](std::int64_t i, const PanelSource& source) {
-      if (const std::int64_t row = packer.find_not_finite(source); row >= 0) {
+      if (const std::int64_t row = packer.find_unfit_row(source); row >= 0) {
         core::refuse("row ", i % panels * kPanelWidth + row, " of the weight ", weight.shape,
-                     " has a NaN or an infinity, which ", to_string(layout), " cannot hold");
+                     " has a NaN, an infinity or a value beyond ±2^127, which ", to_string(layout),
+                     " cannot hold");
       }
     });
   }

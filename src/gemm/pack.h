@@ -19,7 +19,7 @@ struct DenseWeight {
 };
 
 /// Writes each matrix in turn, and allocates nothing. Before that, it throws if an element that is
-/// to be quantised is not finite.
+/// to be quantised is NaN or beyond ±2^127.
 void pack_dense(const DenseWeight& weight, Layout layout, std::byte* to, core::Isa isa,
                 const core::Parallel& parallel);
 

@@ -81,10 +81,11 @@ float largest_magnitude(const float* x, std::int64_t count) {
   return largest(most);
 }
 
-std::int64_t find_not_finite(const PanelSource& source) {
+std::int64_t find_unfit_row(const PanelSource& source) {
   for (Chunks chunks(source); chunks.next();) {
     for (std::int64_t row = 0; row < source.rows; ++row) {
-      if (!std::isfinite(largest_magnitude(chunks.row(row), chunks.count))) return row;
+      const float most = largest_magnitude(chunks.row(row), chunks.count);
+      if (std::isnan(most) || most > 0x1p127F) return row;
     }
   }
   return -1;
@@ -277,7 +278,7 @@ void read_row(const std::byte* matrix, const PackedFormat& format, std::int64_t 
   }
 }
 
-constexpr RunPacker kRunPacker{&find_not_finite, &pack, &read_row};
+constexpr RunPacker kRunPacker{&find_unfit_row, &pack, &read_row};
 
 }  // namespace
 }  // namespace atb::kernels::HWY_NAMESPACE

@@ -21,9 +21,10 @@ struct PanelSource {
 };
 
 struct RunPacker {
-  /// The first row of floats with a NaN or an infinity, or −1.
-  std::int64_t (*find_not_finite)(const PanelSource& source);
-  /// Fills a cleared panel whose format has runs. Floats must be finite.
+  /// A row of floats with a NaN or a magnitude above 2^127, or −1. Rounding to a multiple of a
+  /// scale could take such a value to infinity.
+  std::int64_t (*find_unfit_row)(const PanelSource& source);
+  /// Fills a cleared panel whose format has runs. No row of floats may be unfit.
   void (*pack)(const PanelSource& source, const core::PackedFormat& format, std::byte* panel);
   /// The first `depth` values of one row: f32 if it is quantised, or else bytes that are
   /// xor-ed with `flip`.
