@@ -13,7 +13,7 @@
 
 #include "atb/infer_op_params.h"
 #include "atb/registry.h"
-#include "tests/ops/reference.h"
+#include "tests/support/reference.h"
 
 namespace atb::test {
 

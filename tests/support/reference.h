@@ -1,4 +1,4 @@
-// What the references in cases/ share.
+// What the references of operators and of GEMM share.
 #pragma once
 
 #include <cstddef>
