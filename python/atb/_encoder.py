@@ -28,8 +28,10 @@ Output = Literal["hidden_states", "embeddings", "scores"]
 class Encoder:
     """A BERT, DistilBERT, RoBERTa or XLM-R model, from a folder or by its name on huggingface.co.
 
-    `weights` is "f32", or None for the checkpoint's own type. A request is computed in batches of
-    at most `batch_tokens` tokens. Any number of threads may use one Encoder at once.
+    `weights` is the type that weight matrices are held in: "f32", "f16", "bf16", "int8" or "int4",
+    or None for the checkpoint's own. With "int8" and "int4" the embedding tables are held in int8,
+    and activations are rounded to 8 bits for each product. A request is computed in batches of at
+    most `batch_tokens` tokens. Any number of threads may use one Encoder at once.
 
     The methods take texts, pairs of texts, or lists of token ids with their special tokens.
     `token_types` goes with lists of ids. `progress` is called after each batch with the number of

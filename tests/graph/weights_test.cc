@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "tests/graph/graphs.h"
+#include "tests/support/packed.h"
 
 namespace atb::test {
 namespace {
@@ -100,6 +101,81 @@ TEST(Siblings, WeightsThatTheCallerPackedMergeToo) {
   const Outcome got = run_both(param, {x});
   EXPECT_TRUE(near(got.outputs[1], k, kTolerance));
   EXPECT_EQ(got.gemms(), 1U);
+}
+
+TEST(Siblings, QuantizedWeightsMergeOnlyWithThoseOfTheirLayout) {
+  for (const Layout layout : kQuantizedLayouts) {
+    const Layout other =
+        layout == Layout::kInt8Group32 ? Layout::kInt8Group64 : Layout::kInt8Group32;
+    GraphParam param = siblings({{kLinear, {"x", "wv", "bv"}, {"v"}},
+                                 {kLinear, {"x", "other"}, {"apart"}},
+                                 {kLinear, {"x", "dense"}, {"also apart"}}});
+    param.constants = {{"wq", pack_weight(noise({5, 161}), layout)},
+                       {"wk", pack_weight(noise({19, 161}), layout)},
+                       {"wv", pack_weight(noise({40, 161}), layout)},
+                       {"bv", noise({40})},
+                       {"other", pack_weight(noise({7, 161}), other)},
+                       {"dense", noise({7, 161})}};
+    const Outcome got = run_both(param, {noise({13, 161})});
+    EXPECT_EQ(got.gemms(), 3U) << to_string(layout);
+    EXPECT_TRUE(got.explains({"merged with sibling GEMMs: 'q', 'k', 'v'", "not merged: 'apart'"}));
+  }
+}
+
+TEST(Packing, AQuantizedWeightTakesTheSameEpiloguesAndServesGatherToo) {
+  for (const Layout layout : kQuantizedLayouts) {
+    const Outcome got =
+        run_both({.inputs = {"ids", "z"},
+                  .outputs = {"y"},
+                  .constants = {{"w", pack_weight(noise({21, 67}), layout)}, {"bias", noise({21})}},
+                  .nodes = {{GatherParam{}, {"w", "ids"}, {"x"}},
+                            {MatmulParam{.transpose_b = true}, {"x", "w"}, {"product"}},
+                            {kAdd, {"product", "bias"}, {"biased"}},
+                            {kRelu, {"biased"}, {"gate"}},
+                            {kMul, {"gate", "z"}, {"y"}}}},
+                 {indices({20, 0, 7}), noise({3, 21})});
+    EXPECT_TRUE(got.plan.kernels().back().starts_with("gemm")) << got.plan.explain();
+  }
+}
+
+TEST(Packing, AWeightThatCamePackedIsNeverHeldTwice) {
+  for (const bool shared : {false, true}) {
+    Tensor weight = pack_weight(noise({21, 67}), Layout::kInt4Group32);
+    const Tensor x = noise({3, 67});
+    const Tensors expected = make_operation(kLinear)->run({x, weight}, context());
+    const std::weak_ptr<const void> memory = weight.owner();
+    GraphParam param{{"x"}, {"y"}, {{"w", weight}}, {{kLinear, {"x", "w"}, {"y"}}}};
+    if (!shared) weight = {};
+    const GraphOperation graph(std::move(param));
+    // The graph either reads the caller's memory, or has let it go.
+    EXPECT_EQ(memory.use_count(), shared ? 2 : 0);
+    EXPECT_TRUE(same_bits(run_guarded(graph, {x}).outputs, expected));
+  }
+}
+
+TEST(Packing, AConstantOfBytesIsPackedOnce) {
+  for (const DataType type : {DataType::kU8, DataType::kI8}) {
+    for (const NodeOperation& product :
+         {NodeOperation(QuantizedLinearParam{}), NodeOperation(MatmulParam{.transpose_b = true})}) {
+      const Outcome got = run_both(
+          {{"x"}, {"y"}, {{"w", random_bits(type, {21, 67}, 1)}}, {{product, {"x", "w"}, {"y"}}}},
+          {random_bits(type, {3, 67}, 2)});
+      EXPECT_TRUE(got.explains({"\npacked: 'w'\n"}));
+      EXPECT_FALSE(got.explains({"on each call"}));
+    }
+  }
+}
+
+TEST(Packing, AMatmulOfBytesTakesAnEpilogueOnItsWrappedResult) {
+  const auto bytes = [](const Dims& shape) { return random_bits(DataType::kI8, shape, shape[0]); };
+  const Outcome got =
+      run_both({.inputs = {"x", "z"},
+                .outputs = {"y"},
+                .constants = {{"w", bytes({67, 21})}},
+                .nodes = {{MatmulParam{}, {"x", "w"}, {"product"}},
+                          {ElementwiseParam{.op = ElementwiseOp::kMax}, {"product", "z"}, {"y"}}}},
+               {bytes({3, 67}), bytes({21})});
+  EXPECT_TRUE(got.plan.kernels().back().starts_with("gemm")) << got.plan.explain();
 }
 
 TEST(Packing, ATiedEmbeddingIsPackedOnceEvenUnderTwoNames) {

@@ -3,12 +3,15 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 #include <thread>
 
+#include "atb/pack_weight.h"
 #include "tests/models/tiny_bert.h"
 #include "tests/support/allocations.h"
 #include "tests/support/checks.h"
+#include "tests/support/packed.h"
 
 namespace atb::test {
 namespace {
@@ -57,6 +60,72 @@ TEST(Encoder, MatchesTheDefinitionForEachWeightTypeAndInstructionSet) {
   }
 }
 
+bool is_projection(const std::string& name, const Tensor& tensor) {
+  return tensor.rank() == 2 && name.starts_with("encoder.");
+}
+
+TEST(Encoder, With16BitWeightsIsTheModelWithItsMatricesRounded) {
+  const TinyBert model;
+  const std::int64_t f32_bytes = load(model).info().weight_bytes;
+  for (const DataType type : {DataType::kF16, DataType::kBf16}) {
+    TinyBert rounded = model;
+    std::int64_t all_bytes = 0;
+    std::int64_t saved = 0;
+    for (auto& [name, tensor] : rounded.weights) {
+      all_bytes += 4 * tensor.size();
+      if (!is_projection(name, tensor)) continue;
+      tensor = from_doubles(type, tensor.shape(), to_doubles(tensor));
+      saved += 2 * tensor.size();
+    }
+    const Encoder encoder = load(model, {.weights = std::string(to_string(type))});
+    EXPECT_TRUE(near(encoder.hidden_states(mixed_sequences()),
+                     expected_states(rounded, mixed_sequences()), kTolerance));
+    EXPECT_EQ(f32_bytes, all_bytes);
+    EXPECT_EQ(encoder.info().weight_bytes, all_bytes - saved);
+  }
+}
+
+TEST(Encoder, WithIntegerWeightsIsCloseToTheModelWithItsMatricesQuantized) {
+  const TinyBert model;
+  for (const auto& [weights, layout] :
+       {std::pair("int8", Layout::kInt8), {"int4", Layout::kInt4Group32}}) {
+    TinyBert quantized = model;
+    std::int64_t bytes = 0;
+    for (auto& [name, tensor] : quantized.weights) {
+      if (tensor.rank() == 1 || tensor.shape()[0] < 16) {
+        bytes += 4 * tensor.size();
+        continue;
+      }
+      const Tensor packed =
+          pack_weight(tensor, is_projection(name, tensor) ? layout : Layout::kInt8);
+      bytes += bytes_of(packed).size();
+      tensor = unpacked(packed);
+    }
+    const Doubles expected = expected_states(quantized, mixed_sequences());
+    for (const Context& context : contexts_per_isa()) {
+      const Encoder encoder = load(model, {.weights = weights}, context);
+      EXPECT_EQ(encoder.info().weight_bytes, bytes);
+      // What is left is the rounding of activations to 8 bits.
+      const Doubles states = to_doubles(encoder.hidden_states(mixed_sequences()));
+      const auto dot = [](const Doubles& a, const Doubles& b) {
+        return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+      };
+      EXPECT_GT(dot(states, expected) / std::sqrt(dot(states, states) * dot(expected, expected)),
+                0.9995)
+          << weights << " " << context.isa();
+    }
+  }
+}
+
+TEST(Encoder, NamesTheMatrixThatItsWeightTypeCannotHold) {
+  const std::string name = "encoder.layer.1.output.dense.weight";
+  TinyBert model;
+  *model.weights[name].data<float>() = 1e5F;
+  EXPECT_TRUE(throws_error([&] { load(model, {.weights = "f16"}); }, {name, "65504", "bf16"}));
+  *model.weights[name].data<float>() = NAN;
+  EXPECT_TRUE(throws_error([&] { load(model, {.weights = "int4"}); }, {name, "row 0", "NaN"}));
+}
+
 TEST(Encoder, ReadsAPrefixAndOlderNamesAsWithoutThem) {
   const TinyBert plain;
   TinyBert old = plain;
@@ -103,14 +172,18 @@ TEST(Encoder, ScoresWithTheHeadAndTheActivationThatTheConfigImplies) {
 TEST(Encoder, GivesTheSameBitsAloneInAnyBatchAndOnAnyThreads) {
   const TinyBert model;
   const std::vector<TokenSequence> sequences = mixed_sequences();
-  const Encoder encoder = load(model);
-  const Tensor together = encoder.embed(sequences);
-  for (std::int64_t i = 0; i < std::ssize(sequences); ++i) {
-    EXPECT_TRUE(same_bits(encoder.embed({sequences[i]}), rows_of(together, i, i + 1))) << i;
+  for (const char* weights : {"f32", "f16", "bf16", "int8", "int4"}) {
+    SCOPED_TRACE(weights);
+    const Encoder encoder = load(model, {.weights = weights});
+    const Tensor together = encoder.embed(sequences);
+    for (std::int64_t i = 0; i < std::ssize(sequences); ++i) {
+      EXPECT_TRUE(same_bits(encoder.embed({sequences[i]}), rows_of(together, i, i + 1))) << i;
+    }
+    const Encoder cut =
+        load(model, {.weights = weights, .batch_tokens = 21}, Context({.threads = 3}));
+    EXPECT_TRUE(same_bits(cut.embed(sequences), together));
+    EXPECT_TRUE(same_bits(cut.hidden_states(sequences), encoder.hidden_states(sequences)));
   }
-  const Encoder cut = load(model, {.batch_tokens = 21}, Context({.threads = 3}));
-  EXPECT_TRUE(same_bits(cut.embed(sequences), together));
-  EXPECT_TRUE(same_bits(cut.hidden_states(sequences), encoder.hidden_states(sequences)));
 }
 
 TEST(Encoder, ServesSeveralThreadsAtOnce) {
@@ -225,8 +298,8 @@ TEST(Encoder, RefusesWrongPathsAndOptions) {
   EXPECT_TRUE(throws_error([&] { Encoder(folder.path() / "x", context); }, {"/x'"}, kNotFound));
   EXPECT_TRUE(throws_error([&] { Encoder(folder.path(), context); }, {"config.json"}, kNotFound));
   EXPECT_TRUE(throws_error([&] { Encoder(folder.write("f", ""), context); }, {"pass the folder"}));
-  EXPECT_TRUE(
-      throws_error([] { load(TinyBert(), {.weights = "int8"}); }, {"'int8'"}, kUnsupported));
+  EXPECT_TRUE(throws_error([] { load(TinyBert(), {.weights = "int3"}); }, {"'int3'", "'int8'"},
+                           kUnsupported));
   EXPECT_TRUE(throws_error([] { load(TinyBert(), {.batch_tokens = 0}); }, {"batch_tokens"}));
 }
 

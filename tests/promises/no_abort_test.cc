@@ -162,13 +162,16 @@ class RandomArguments {
   std::vector<Tensor> inputs(const OperationInfo& info) {
     std::vector<Tensor> chosen;
     const Dims usual = shape();
+    // Or else an operator with many optional inputs would never get all of them right.
+    const bool bare = below(4) == 0;
     for (const InputInfo& input : info.inputs) {
       const std::vector<DataType>& types = input.data_types;
       DataType type = types[below(types.size())];
       if (std::ranges::count(types, kF32) != 0 && below(8) != 0) type = kF32;
       Dims dims = below(3) != 0 ? usual : shape();
-      if (types.size() <= 2 && below(4) != 0) dims = {static_cast<std::int64_t>(below(4))};
-      const bool absent = input.optional && below(3) != 0;
+      const bool is_list = types.size() <= 2 && size_of(type) > 1;
+      if (is_list && below(4) != 0) dims = {static_cast<std::int64_t>(below(4))};
+      const bool absent = input.optional && (bare || below(3) != 0);
       chosen.push_back(absent ? Tensor() : restrided(random_tensor(type, dims, engine_(), -1, 3)));
     }
     return chosen;

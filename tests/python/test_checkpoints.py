@@ -224,3 +224,23 @@ def test_a_vocabulary_alone_tokenises_as_transformers_does(make_model, family):
     texts = [text.replace(" <mask>", "<mask>") for text in TEXTS] + PAIRS
     reference = transformers.AutoTokenizer.from_pretrained(folder)
     assert atb.Encoder(folder).tokenize(texts) == reference(texts, truncation=True).input_ids
+
+
+@pytest.mark.parametrize(
+    ("weights", "least"), [("f16", 0.99999), ("bf16", 0.9999), ("int8", 0.995), ("int4", 0.95)]
+)
+def test_narrower_weights_keep_embeddings_close_by_cosine(weights, least):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    expected = SentenceTransformer(name, device="cpu", model_kwargs=F32).encode(TEXTS)
+    # Both are normalised.
+    cosine = (atb.Encoder(name, weights=weights).embed(TEXTS) * expected).sum(axis=1).min()
+    print(f"{weights}: lowest cosine {cosine:.6f}")
+    assert cosine >= least
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_classifier_with_int8_weights_scores_nearly_as_in_f32(make_model, family):
+    folder = make_model(family, labels=3, dtype="bfloat16")
+    reference = CrossEncoder(str(folder), device="cpu", model_kwargs=F32)
+    scores = atb.Encoder(folder, weights="int8").score(PAIRS[:2])
+    check("scores", scores, reference.predict(PAIRS[:2], batch_size=1), tolerance=0.1)

@@ -54,6 +54,14 @@ def test_arguments_give_exact_json_lines_and_nothing_else(tiny_bert, expected):
     assert_array_equal(rows(result.stdout), expected)
 
 
+@pytest.mark.parametrize("weights", ["bf16", "int8", "int4"])
+def test_weights_chooses_how_the_model_is_held(tiny_bert, expected, weights):
+    actual = rows(run("embed", tiny_bert, *LINES, "--weights", weights).stdout)
+    assert_array_equal(actual, atb.Encoder(tiny_bert, weights=weights).embed(LINES))
+    assert not np.array_equal(actual, expected)
+    assert f"gemm_{weights}" in run("explain", tiny_bert, "--weights", weights).stdout.decode()
+
+
 def test_stdin_gives_a_row_for_each_line(tiny_bert, expected):
     assert_array_equal(
         rows(run("embed", tiny_bert, stdin="\n".join(LINES).encode()).stdout), expected

@@ -35,6 +35,25 @@ def test_the_bits_are_the_same_alone_in_a_batch_and_on_any_threads(minilm):
     assert_array_equal(minilm.embed(minilm.tokenize(TEXTS)), together)
 
 
+@pytest.mark.parametrize("weights", ["f16", "bf16", "int8", "int4"])
+def test_the_bits_are_the_same_with_each_weight_type(weights):
+    texts = TEXTS[:9]
+    alone = atb.Encoder(MINILM, weights=weights, batch_tokens=1, context=atb.Context(threads=1))
+    together = atb.Encoder(MINILM, weights=weights, context=atb.Context(threads=3))
+    assert_array_equal(alone.embed(texts), together.embed(texts))
+
+
+def test_weight_bytes_follow_the_weight_type(minilm):
+    size = (Path(minilm.info.tokenizer_folder) / "model.safetensors").stat().st_size
+    assert minilm.info.weight_bytes == pytest.approx(size, rel=0.01)
+    matrices = 6 * 12 * 384 * 384
+    tables = (30522 + 512) * 384
+    # The bytes for each element of those.
+    for weights, in_matrices, in_tables in (("f16", 2, 4), ("int8", 1, 1), ("int4", 18 / 32, 1)):
+        held = atb.Encoder(MINILM, weights=weights).info.weight_bytes
+        assert held == pytest.approx(matrices * in_matrices + tables * in_tables, rel=0.03)
+
+
 def test_a_forked_child_gets_the_same_bits(minilm):
     script = """
 import atb, os, sys

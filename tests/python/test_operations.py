@@ -92,6 +92,39 @@ def test_a_packed_weight_gives_the_same_bits_and_is_not_exported():
         np.from_dlpack(packed)
 
 
+@pytest.mark.parametrize(
+    ("layout", "tolerance"),
+    [("int8", 0.02)]
+    + [(f"int8_group{group}", 0.02) for group in (32, 64, 128)]
+    + [(f"int4_group{group}", 0.15) for group in (32, 64, 128)],
+)
+def test_a_quantised_weight_is_close_to_the_dense_one(layout, tolerance):
+    x, weight = random(5, 300), random(35, 300, seed=1)
+    packed = atb.pack_weight(weight, layout, context=atb.Context(threads=2))
+    assert (packed.layout, packed.packed, packed.dtype) == (layout, True, "f32")
+    assert repr(packed) == f"<atb.Tensor f32 [35, 300] {layout}>"
+    linear = atb.Operation("Linear")
+    (y,) = linear.run([x, packed])
+    (rows,) = atb.Operation("Gather").run([packed, np.arange(35)])
+    for actual, expected in ((y, x @ weight.T), (rows, weight)):
+        assert 0 < np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+    graph = atb.Graph(["x"], ["y"], [(linear, ["x", "w"], ["y"])], {"w": packed})
+    assert_array_equal(graph.run([x])[0], y)
+    with pytest.raises(BufferError, match="packed"):
+        np.from_dlpack(packed)
+
+
+def test_a_product_of_bytes_is_exact_with_a_dense_or_packed_weight():
+    generator = np.random.default_rng(0)
+    x = generator.integers(0, 256, (5, 300), np.uint8)
+    weight = generator.integers(-128, 128, (35, 300), np.int8)
+    expected = (x.astype(np.int32) - 200) @ weight.T.astype(np.int32)
+    for each, layout in ((atb.Tensor(weight), "strided"), (atb.pack_weight(weight), "packed")):
+        assert each.layout == layout
+        (y,) = atb.Operation("QuantizedLinear").run([x, each, None, np.uint8(200)])
+        assert_array_equal(y, expected, strict=True)
+
+
 def test_out_is_written_and_returned():
     a, wide = random(4), np.zeros(8, np.float32)
     out = wide[::2]
@@ -230,6 +263,9 @@ UNALIGNED = np.frombuffer(bytes(9), np.float32, offset=1)
         (lambda: atb.Context().allocate(-1), "size is -1"),
         (lambda: atb.Tensor.zeros("float", [1]), "'float'.* f32"),
         (lambda: atb.pack_weight(None), "weight is None"),
+        (lambda: atb.pack_weight(random(2, 3), "int3"), "'int3'.* int4_group32"),
+        (lambda: atb.pack_weight(random(2, 3), 8), "layout has type int"),
+        (lambda: atb.pack_weight(np.full((2, 3), np.nan, np.float32), "int8"), "row 0 .* NaN"),
     ],
 )
 def test_a_wrong_argument_raises_an_error_that_names_it(call, message):

@@ -50,7 +50,7 @@ void add_gathers(Table& t) {
       t.add(gather, {axis}, {t.random({4, 4, 4}), indices_into(t, 4, shape)});
     }
   }
-  for (const DataType type : kFloats) {
+  for (const DataType type : {kF32, kF16, kBf16, kU8, kI8}) {
     for (const DataType index : kIndices) {
       t.add(gather, {}, {t.bits(type, {35, 67}), indices_into(t, 35, {2, 40}, index)}).packable =
           true;

@@ -104,7 +104,7 @@ void add_transposes(Table& t, const Dims& a_batch, const Dims& b_batch, std::int
       t.add(matmul, {transpose_a, transpose_b},
             {t.random(joined(a_batch, transpose_a ? Dims{k, m} : Dims{m, k})),
              t.random(joined(b_batch, transpose_b ? Dims{n, k} : Dims{k, n}))})
-          .packable = transpose_b && b_batch.empty();
+          .packable = transpose_b && b_batch.size() < 2;
     }
   }
 }
@@ -152,6 +152,17 @@ void fill_matmul(Table& t) {
     t.add(matmul, {}, {t.bits(type, {7}), t.bits(type, {7})});
     t.add(matmul, {}, {t.bits(type, {3, 0}), t.bits(type, {0, 2})});
   }
+  // Bytes go through the GEMM kernels, whose sums may wrap here, since only the low bits are kept.
+  for (const DataType type : {kU8, kI8}) {
+    t.add(matmul, {}, {t.bits(type, {2, 1, 13, 67}), t.bits(type, {3, 67, 35})});
+    t.add(matmul, {}, {t.bits(type, {67}), t.bits(type, {67, 35})});
+    t.add(matmul, {}, {t.bits(type, {5, 67}), t.bits(type, {67})});
+    for (const Dims& b : std::vector<Dims>{{70, 130}, {2, 19, 130}}) {
+      t.add(matmul, {.transpose_b = true}, {t.bits(type, {13, 130}), t.bits(type, b)}).packable =
+          true;
+    }
+  }
+  t.add(matmul, {}, {from_integers(kU8, {1, 70001}, {255}), from_integers(kU8, {70001, 1}, {253})});
   t.add(matmul, {}, {t.bits(kI32, {67, 33}), t.bits(kI32, {33, 41})});
   t.add(matmul, {}, {broadcast_to(t.random({9}), {7, 9}), broadcast_to(t.random({9, 1}), {9, 19})});
   // Zero times infinity is NaN, in the one row and column that meet it.
