@@ -93,7 +93,7 @@ struct Exact : Neon<12> {
   struct Sum {
     int32x4_t low, high;
   };
-  static HWY_INLINE Sum start(Lanes /*zeros*/) { return {}; }
+  static HWY_INLINE Sum start(Lanes /*zeros*/) { return {vdupq_n_s32(0), vdupq_n_s32(0)}; }
   static HWY_INLINE void add(Sum& sum, Lanes weights, Lanes a) {
     const auto x = as<int8x16_t>(weights);
     const auto y = as<int8x16_t>(a);
@@ -103,9 +103,12 @@ struct Exact : Neon<12> {
   static HWY_INLINE Lanes total(Sum sum) { return as<Lanes>(vpaddq_s32(sum.low, sum.high)); }
 };
 
+// The GNU assembler takes these two only on Armv8.2 or later. `.arch` holds for the rest of the
+// function and emits nothing, so it also allows whatever else the compiler may have been told to
+// use.
 struct Extended : Neon<24> {
   static HWY_INLINE void add(Sum& sum, Lanes weights, Lanes a) {
-    asm volatile(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+    asm volatile(".arch armv8.6-a+crypto+sve2\n sdot %0.4s, %1.16b, %2.16b"
                  : "+w"(sum)
                  : "w"(weights), "w"(a));
   }
@@ -113,7 +116,7 @@ struct Extended : Neon<24> {
 
 struct Bf16 : Neon<24, RowForm::kBf16> {
   static HWY_INLINE void add(Sum& sum, Lanes weights, Lanes a) {
-    asm volatile(".arch_extension bf16\n bfdot %0.4s, %1.8h, %2.8h"
+    asm volatile(".arch armv8.6-a+crypto+sve2\n bfdot %0.4s, %1.8h, %2.8h"
                  : "+w"(sum)
                  : "w"(weights), "w"(a));
   }
