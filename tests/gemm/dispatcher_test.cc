@@ -14,10 +14,10 @@ using enum DataType;
 
 class Dispatcher : public testing::Test {
  protected:
-  Buffer scratch() const { return guarded_workspace(gemm.memory().scratch_bytes); }
+  Buffer scratch() const { return guarded_workspace(gemm_.memory().scratch_bytes); }
 
   testing::AssertionResult runs_right(const Trial& trial) const {
-    gemm.run(trial.tensors, scratch(), context);
+    gemm_.run(trial.tensors, scratch(), context_);
     return matches(trial.tensors.d, expected_of(trial));
   }
 
@@ -25,22 +25,22 @@ class Dispatcher : public testing::Test {
     return product_of(random_tensor(kF32, {4, 40}, seed), random_tensor(kF16, {19, 40}, seed + 1));
   }
 
-  Context context{{.threads = 2}};
-  Gemm gemm;
+  Context context_{{.threads = 2}};
+  Gemm gemm_;
 };
 
 TEST_F(Dispatcher, DoesNothingUntilItIsConfigured) {
   const Trial trial = dense_trial();
-  EXPECT_FALSE(gemm.configured());
+  EXPECT_FALSE(gemm_.configured());
   const Parts parts = {"Gemm", "not configured"};
-  EXPECT_TRUE(throws_error([&] { gemm.kernel(); }, parts));
-  EXPECT_TRUE(throws_error([&] { gemm.weights(); }, parts));
-  EXPECT_TRUE(throws_error([&] { gemm.memory(); }, parts));
-  EXPECT_TRUE(throws_error([&] { gemm.explain(); }, parts));
-  EXPECT_TRUE(throws_error([&] { gemm.prepare(trial.tensors.b, {}, context); }, parts));
-  EXPECT_TRUE(throws_error([&] { gemm.run(trial.tensors, {}, context); }, parts));
-  gemm.configure(trial.param, trial.tensors, context);
-  EXPECT_TRUE(gemm.configured());
+  EXPECT_TRUE(throws_error([&] { gemm_.kernel(); }, parts));
+  EXPECT_TRUE(throws_error([&] { gemm_.weights(); }, parts));
+  EXPECT_TRUE(throws_error([&] { gemm_.memory(); }, parts));
+  EXPECT_TRUE(throws_error([&] { gemm_.explain(); }, parts));
+  EXPECT_TRUE(throws_error([&] { gemm_.prepare(trial.tensors.b, {}, context_); }, parts));
+  EXPECT_TRUE(throws_error([&] { gemm_.run(trial.tensors, {}, context_); }, parts));
+  gemm_.configure(trial.param, trial.tensors, context_);
+  EXPECT_TRUE(gemm_.configured());
   EXPECT_TRUE(runs_right(trial));
 }
 
@@ -48,21 +48,22 @@ TEST_F(Dispatcher, NeedsNoDataBeforeItRuns) {
   const Trial trial = dense_trial();
   const GemmTensors shapes{
       {kF32, {4, 40}, nullptr}, {kF16, {19, 40}, nullptr}, {kF32, {4, 19}, nullptr}};
-  EXPECT_TRUE(Gemm::validate(trial.param, shapes, context).ok());
-  gemm.configure(trial.param, shapes, context);
-  EXPECT_TRUE(throws_error([&] { gemm.run(shapes, scratch(), context); }, {"Gemm", "'a'", "data"}));
+  EXPECT_TRUE(Gemm::validate(trial.param, shapes, context_).ok());
+  gemm_.configure(trial.param, shapes, context_);
+  EXPECT_TRUE(
+      throws_error([&] { gemm_.run(shapes, scratch(), context_); }, {"Gemm", "'a'", "data"}));
   EXPECT_TRUE(runs_right(trial));
 }
 
 TEST_F(Dispatcher, AFailedConfigureLeavesItAsItWas) {
   Trial trial = dense_trial();
   trial.param.constant_b = true;
-  EXPECT_THROW(gemm.configure({}, trial.tensors, context), Error);
-  EXPECT_FALSE(gemm.configured());
-  gemm.configure(trial.param, trial.tensors, context);
-  gemm.prepare(trial.tensors.b, context.allocate(gemm.memory().persistent_bytes), context);
-  EXPECT_THROW(gemm.configure({}, trial.tensors, context), Error);
-  EXPECT_EQ(gemm.weights(), GemmWeights::kConstant);
+  EXPECT_THROW(gemm_.configure({}, trial.tensors, context_), Error);
+  EXPECT_FALSE(gemm_.configured());
+  gemm_.configure(trial.param, trial.tensors, context_);
+  gemm_.prepare(trial.tensors.b, context_.allocate(gemm_.memory().persistent_bytes), context_);
+  EXPECT_THROW(gemm_.configure({}, trial.tensors, context_), Error);
+  EXPECT_EQ(gemm_.weights(), GemmWeights::kConstant);
   EXPECT_TRUE(runs_right(trial));
 }
 
@@ -70,32 +71,32 @@ TEST_F(Dispatcher, PacksAConstantWeightOnceAndThenLetsItGo) {
   Trial trial = dense_trial();
   trial.param.constant_b = true;
   const Expected expected = expected_of(trial);
-  gemm.configure(trial.param, trial.tensors, context);
-  EXPECT_EQ(gemm.weights(), GemmWeights::kConstant);
-  EXPECT_EQ(gemm.memory().persistent_bytes, packed_bytes(kF16, {19, 40}, Layout::kPacked));
-  EXPECT_EQ(gemm.memory().alignment, Buffer::kAlignment);
-  EXPECT_FALSE(contains(gemm.explain(), {"on each call"}));
-  EXPECT_TRUE(throws_error([&] { gemm.run(trial.tensors, scratch(), context); }, {"prepare"}));
+  gemm_.configure(trial.param, trial.tensors, context_);
+  EXPECT_EQ(gemm_.weights(), GemmWeights::kConstant);
+  EXPECT_EQ(gemm_.memory().persistent_bytes, packed_bytes(kF16, {19, 40}, Layout::kPacked));
+  EXPECT_EQ(gemm_.memory().alignment, Buffer::kAlignment);
+  EXPECT_FALSE(contains(gemm_.explain(), {"on each call"}));
+  EXPECT_TRUE(throws_error([&] { gemm_.run(trial.tensors, scratch(), context_); }, {"prepare"}));
 
-  gemm.prepare(trial.tensors.b, guarded_workspace(gemm.memory().persistent_bytes), context);
+  gemm_.prepare(trial.tensors.b, guarded_workspace(gemm_.memory().persistent_bytes), context_);
   EXPECT_EQ(trial.tensors.b.owner().use_count(), 1);
   copy_elements(Tensor::zeros(kF16, {19, 40}), trial.tensors.b);
-  gemm.run(trial.tensors, scratch(), context);
+  gemm_.run(trial.tensors, scratch(), context_);
   EXPECT_TRUE(matches(trial.tensors.d, expected));
 
-  gemm.configure(trial.param, trial.tensors, context);
-  EXPECT_TRUE(throws_error([&] { gemm.run(trial.tensors, scratch(), context); }, {"prepare"}));
+  gemm_.configure(trial.param, trial.tensors, context_);
+  EXPECT_TRUE(throws_error([&] { gemm_.run(trial.tensors, scratch(), context_); }, {"prepare"}));
 }
 
 TEST_F(Dispatcher, PrepareRefusesTheWrongWeightOrMemory) {
   Trial trial = dense_trial();
   trial.param.constant_b = true;
-  gemm.configure(trial.param, trial.tensors, context);
-  const std::size_t bytes = gemm.memory().persistent_bytes;
-  const Buffer memory = context.allocate(bytes + 64);
+  gemm_.configure(trial.param, trial.tensors, context_);
+  const std::size_t bytes = gemm_.memory().persistent_bytes;
+  const Buffer memory = context_.allocate(bytes + 64);
   const Tensor& b = trial.tensors.b;
   const auto refuses = [&](const Tensor& weight, const Buffer& persistent, const Parts& parts) {
-    return throws_error([&] { gemm.prepare(weight, persistent, context); }, parts);
+    return throws_error([&] { gemm_.prepare(weight, persistent, context_); }, parts);
   };
   EXPECT_TRUE(refuses(rows_of(b, 0, 18), memory, {"Gemm", "[18, 40]", "[19, 40]"}));
   EXPECT_TRUE(refuses(Tensor::zeros(kF32, {19, 40}), memory, {"f32", "f16"}));
@@ -116,12 +117,12 @@ TEST_F(Dispatcher, ReadsADenseOrPackedWeightAnewInEachRun) {
       return trial;
     };
     const Trial first = trial_of(1);
-    gemm.configure(first.param, first.tensors, context);
-    EXPECT_EQ(gemm.weights(), dense ? GemmWeights::kDense : GemmWeights::kPacked);
-    EXPECT_EQ(gemm.kernel().b_layout, dense ? Layout::kPacked : layout);
-    EXPECT_EQ(gemm.memory().persistent_bytes, 0U);
-    EXPECT_EQ(static_cast<bool>(contains(gemm.explain(), {"on each call"})), dense);
-    gemm.prepare(first.tensors.b, {}, context);
+    gemm_.configure(first.param, first.tensors, context_);
+    EXPECT_EQ(gemm_.weights(), dense ? GemmWeights::kDense : GemmWeights::kPacked);
+    EXPECT_EQ(gemm_.kernel().b_layout, dense ? Layout::kPacked : layout);
+    EXPECT_EQ(gemm_.memory().persistent_bytes, 0U);
+    EXPECT_EQ(static_cast<bool>(contains(gemm_.explain(), {"on each call"})), dense);
+    gemm_.prepare(first.tensors.b, {}, context_);
     EXPECT_TRUE(runs_right(first));
     EXPECT_TRUE(runs_right(trial_of(5)));
   }
@@ -131,11 +132,11 @@ TEST_F(Dispatcher, RunRefusesWhatWasNotConfiguredAndWritesNothing) {
   Trial trial = plain_trial(WeightKind::kInt8, {4, 40, 40}, 1);
   trial.tensors.d = poisoned({kF32, {4, 40}});
   const GemmTensors& good = trial.tensors;
-  gemm.configure(trial.param, good, context);
+  gemm_.configure(trial.param, good, context_);
   const auto refuses = [&](Tensor GemmTensors::* member, const Tensor& other, const Parts& parts) {
     GemmTensors tensors = good;
     tensors.*member = other;
-    return throws_error([&] { gemm.run(tensors, scratch(), context); }, parts);
+    return throws_error([&] { gemm_.run(tensors, scratch(), context_); }, parts);
   };
   EXPECT_TRUE(
       refuses(&GemmTensors::a, rows_of(good.a, 0, 3), {"Gemm", "'a'", "[3, 40]", "[4, 40]"}));
@@ -145,28 +146,28 @@ TEST_F(Dispatcher, RunRefusesWhatWasNotConfiguredAndWritesNothing) {
   EXPECT_TRUE(refuses(&GemmTensors::bias, {}, {"'bias'", "absent"}));
   EXPECT_TRUE(refuses(&GemmTensors::a, good.d, {"'a'", "'d'", "overlap"}));
   EXPECT_TRUE(refuses(&GemmTensors::d, Tensor(good.d.data<const float>(), {4, 40}), {"read-only"}));
-  ASSERT_GT(gemm.memory().scratch_bytes, 0U);
-  EXPECT_TRUE(throws_error([&] { gemm.run(good, {}, context); },
-                           {"0 bytes", std::to_string(gemm.memory().scratch_bytes)}));
+  ASSERT_GT(gemm_.memory().scratch_bytes, 0U);
+  EXPECT_TRUE(throws_error([&] { gemm_.run(good, {}, context_); },
+                           {"0 bytes", std::to_string(gemm_.memory().scratch_bytes)}));
   for (const Context& other : contexts_per_isa()) {
-    if (other.isa() == context.isa()) continue;
+    if (other.isa() == context_.isa()) continue;
     EXPECT_TRUE(
-        throws_error([&] { gemm.run(good, scratch(), other); }, {std::string(other.isa())}));
+        throws_error([&] { gemm_.run(good, scratch(), other); }, {std::string(other.isa())}));
   }
   EXPECT_TRUE(elements_untouched(good.d));
 }
 
 TEST_F(Dispatcher, ServesSeveralThreadsAtOnce) {
   const Trial trial = plain_trial(WeightKind::kInt8, {40, 70, 300}, 1);
-  const Tensor expected = result_of(trial, context);
-  gemm.configure(trial.param, trial.tensors, context);
+  const Tensor expected = result_of(trial, context_);
+  gemm_.configure(trial.param, trial.tensors, context_);
   std::vector<std::jthread> threads(3);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       GemmTensors own = trial.tensors;
       own.d = Tensor::zeros(kF32, expected.shape());
       for (int i = 0; i < 10; ++i) {
-        gemm.run(own, scratch(), context);
+        gemm_.run(own, scratch(), context_);
         EXPECT_TRUE(same_bits(own.d, expected));
       }
     });
@@ -189,9 +190,9 @@ TEST_F(Dispatcher, TakesTheCheapestKernelThatTheInstructionSetAllows) {
           EXPECT_EQ(kernel.b_layout, trial.tensors.b.layout());
           EXPECT_GT(kernel.cost, 0);
         }
-        gemm.configure(trial.param, trial.tensors, capped);
-        EXPECT_EQ(gemm.kernel().name, kernels.front().name);
-        EXPECT_TRUE(contains(gemm.explain(), {kernels.front().name}));
+        gemm_.configure(trial.param, trial.tensors, capped);
+        EXPECT_EQ(gemm_.kernel().name, kernels.front().name);
+        EXPECT_TRUE(contains(gemm_.explain(), {kernels.front().name}));
       }
     }
   }
@@ -201,11 +202,11 @@ TEST_F(Dispatcher, ChoosesAsLinearAndQuantizedLinearDo) {
   for (const WeightKind kind : kWeightKinds) {
     for (const std::int64_t m : {1, 200}) {
       const GemmTensors t = plain_trial(kind, {m, 35, 40}, 1).tensors;
-      gemm.configure({}, t, context);
+      gemm_.configure({}, t, context_);
       const auto operation = kind == WeightKind::kBytes ? make_operation(QuantizedLinearParam{})
                                                         : make_operation(LinearParam{});
-      EXPECT_EQ(operation->setup({{t.a, t.b, t.bias}}, context).kernels().back(),
-                gemm.kernel().name);
+      EXPECT_EQ(operation->setup({{t.a, t.b, t.bias}}, context_).kernels().back(),
+                gemm_.kernel().name);
     }
   }
 }
@@ -215,10 +216,10 @@ TEST_F(Dispatcher, AKernelThatIsNamedIsUsedWhateverTheCap) {
   for (const gemm::MicroKernel& kernel : gemm::table()) {
     Trial trial = plain_trial(kernel.weights, {7, 35, 40}, 1);
     trial.param = {.fast_math = is_fast_math(kernel), .kernel = gemm::name_of(kernel)};
-    gemm.configure(trial.param, trial.tensors, lowest);
-    EXPECT_EQ(gemm.kernel().name, trial.param.kernel);
-    EXPECT_EQ(gemm.kernel().isa, to_string(kernel.isa));
-    EXPECT_TRUE(contains(gemm.explain(), {trial.param.kernel}));
+    gemm_.configure(trial.param, trial.tensors, lowest);
+    EXPECT_EQ(gemm_.kernel().name, trial.param.kernel);
+    EXPECT_EQ(gemm_.kernel().isa, to_string(kernel.isa));
+    EXPECT_TRUE(contains(gemm_.explain(), {trial.param.kernel}));
     EXPECT_TRUE(matches(result_of(trial, lowest), expected_of(trial, is_fast_math(kernel))));
   }
 }
@@ -240,9 +241,9 @@ TEST_F(Dispatcher, FusesExactlyTheActivationsThatItLists) {
     for (const Activation activation : all) {
       trial.param.activation = activation;
       if (std::ranges::count(fused, activation) > 0) {
-        EXPECT_TRUE(matches(result_of(trial, context), expected_of(trial))) << describe(trial);
+        EXPECT_TRUE(matches(result_of(trial, context_), expected_of(trial))) << describe(trial);
       } else {
-        EXPECT_TRUE(throws_error([&] { result_of(trial, context); }, {"does not fuse"},
+        EXPECT_TRUE(throws_error([&] { result_of(trial, context_); }, {"does not fuse"},
                                  ErrorCode::kUnsupported));
       }
     }

@@ -1,5 +1,5 @@
 // The kernels of x86 extensions that a host may lack, with plain loops for their instructions. Only
-// the wrappers in kernels/gemm_dot.cc are left out, and these have the same lanes and registers.
+// kernels/dot_products-inl.h is left out, and these wrappers have the same lanes and registers.
 #include <algorithm>
 #include <bit>
 #include <cmath>
