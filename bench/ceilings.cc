@@ -72,10 +72,11 @@ double dot_products(std::int64_t steps) {
   return per_lane * Dot::kLanes * Dot::kSums * static_cast<double>(steps);
 }
 
-/// Returns how many bytes it read. Several streams keep more cache lines in flight than one.
+/// Returns how many bytes it read. Several streams keep more cache lines in flight than one,
+/// as long as they do not share cache sets.
 double read_streams(const float* data, std::int64_t count) {
   constexpr int kStreams = 4;
-  const std::int64_t length = count / kStreams / kLanes * kLanes;
+  const std::int64_t length = count / kStreams / kLanes * kLanes - 3200;
   Floats sums[kStreams] = {hn::Zero(kF), hn::Zero(kF), hn::Zero(kF), hn::Zero(kF)};
   for (std::int64_t i = 0; i < length; i += kLanes) {
 #pragma GCC unroll 4

@@ -20,7 +20,11 @@ _LEAST_COSINE = 0.7
 
 
 def _recipes(track: Track) -> list[Recipe]:
-    return [recipe for recipe in RECIPES if recipe.library in track.options.peers]
+    import atb
+
+    saturates = atb.Context().isa in ("avx2", "avx512")
+    recipes = [recipe for recipe in RECIPES if recipe.library in track.options.peers]
+    return [recipe for recipe in recipes if not (recipe.needs_vnni and saturates)]
 
 
 def _peer(recipe: Recipe, model: Model, batches: Batches, static: bool = False) -> Contestant:

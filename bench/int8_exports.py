@@ -25,6 +25,7 @@ class Recipe:
     setting: str
     source: str  # The f32 export. The result has the same name.
     quantise: Callable[[Model, Path, Path], None]
+    needs_vnni: bool = False
 
     def file(self, model: Model) -> Path:
         """Makes it, if it is not in the cache."""
@@ -80,10 +81,12 @@ def _compressed(_: Model, source: Path, to: Path, mode: str) -> None:
 
 # Without VNNI, signed weights that fill 8 bits in every channel saturate the sums of products.
 _SEVEN_BITS = partial(_dynamic, per_channel=True, reduce_range=True)
+_EIGHT_BITS = partial(_dynamic, per_channel=True)
 _UNSIGNED = partial(_dynamic, per_channel=True, weights="QUInt8")
 
 RECIPES = [
     Recipe(ONNX_RUNTIME, "optimised, per tensor", OPTIMISED_ONNX, _dynamic),
+    Recipe(ONNX_RUNTIME, "optimised, per channel", OPTIMISED_ONNX, _EIGHT_BITS, needs_vnni=True),
     Recipe(ONNX_RUNTIME, "optimised, per channel, 7 bits", OPTIMISED_ONNX, _SEVEN_BITS),
     Recipe(ONNX_RUNTIME, "optimised, per channel, unsigned", OPTIMISED_ONNX, _UNSIGNED),
     Recipe(ONNX_RUNTIME, "plain, per tensor", PLAIN_ONNX, _dynamic),

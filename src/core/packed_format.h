@@ -26,11 +26,14 @@ namespace atb::core {
 
 inline constexpr std::int64_t kRunLength = 32;
 
-/// In Layout::kInt8, each aligned 16 integers of a row have at most this Euclidean norm. The rows
-/// that multiply it are held to kMaxRowNorm, so by Cauchy-Schwarz a sum of 16 products fits 16
-/// bits.
+/// In Layout::kInt8 a row is cut into spans of two runs. The first halves of a span's runs have at
+/// most kMaxWeightNorm as their Euclidean norm, and so have the second halves. The rows that
+/// multiply it are held to kMaxRowNorm, so by Cauchy-Schwarz a sum of 32 products fits 16 bits.
+inline constexpr std::int64_t kSpanLength = 2 * kRunLength;
 inline constexpr int kMaxWeightNorm = 205;
 inline constexpr int kMaxRowNorm = INT16_MAX / kMaxWeightNorm;
+/// Rounding 32 numbers adds less than this to their norm.
+inline constexpr float kRoundingNorm = 2.84F;
 
 /// What the elements of a weight are, as kernels tell them apart.
 enum class WeightKind : std::uint8_t {

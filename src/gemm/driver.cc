@@ -23,18 +23,14 @@ constexpr std::int64_t kSumBytes = 4;
 // Block sizes, measured on a core with 32 KiB of L1 and 512 KiB of L2. A block of B, the next one
 // and the rows of A stay in L2, and the block's sums fit in stack scratch. K is cut only where a
 // panel would outgrow L2: storing and reloading the sums costs more than L1 hits save.
-std::int64_t env(const char* n, std::int64_t d) {
-  const char* v = getenv(n);
-  return v ? atol(v) : d;
-}
-const std::int64_t kRows = env("R", 144);
+constexpr std::int64_t kRows = 144;
 constexpr std::int64_t kFewRows = 32;
-const std::int64_t kCols = env("C", 32);
-const std::int64_t kWideCols = env("W", 64);
+constexpr std::int64_t kStreamRows = 3;
+constexpr std::int64_t kCols = 32;
+constexpr std::int64_t kWideCols = 64;
 constexpr std::int64_t kFloatDepth = 4096;
+constexpr std::int64_t kStagedDepth = 1024;
 constexpr std::int64_t kSmallBlockBytes = std::int64_t{64} * 1024;
-const std::int64_t kStagedDepth = env("D", 384);
-const std::int64_t kNear = env("NEAR", 0);
 /// K is cut at multiples of this, which no group straddles.
 constexpr std::int64_t kDepthStep = 128;
 
@@ -74,7 +70,12 @@ void Driver::choose_blocks(int threads) {
     if (m <= kFewRows && format_.matrix_bytes(kCols) > kSmallBlockBytes) {
       block_cols_ = kernel_->tile_cols;
     }
-    if (m <= 3) block_cols_ = kWideCols;
+    if (streams_b()) {
+      const std::int64_t tasks = round_up(
+          std::max(ceil_div(n, kMaxBlockCols), threads > 1 ? 2 * std::int64_t{threads} : 1),
+          threads);
+      block_cols_ = round_up(ceil_div(n, tasks), kWideCols);
+    }
   }
   block_depth_ = std::min(k, round_up(ceil_div(k, ceil_div(k, block_depth_)), kDepthStep));
   col_blocks_ = ceil_div(n, block_cols_);
@@ -86,8 +87,12 @@ void Driver::choose_blocks(int threads) {
   row_blocks_ = ceil_div(m, block_rows_);
 }
 
+bool Driver::streams_b() const { return !stages_b() && problem_.m <= kStreamRows; }
+
+bool Driver::needs_finish_exact() const { return is_exact() && !has_only_column_terms(problem_); }
+
 std::int64_t Driver::sums_bytes() const {
-  return epilogue_ || is_exact() ? block_rows_ * block_cols_ * kSumBytes : 0;
+  return epilogue_ || needs_finish_exact() ? block_rows_ * block_cols_ * kSumBytes : 0;
 }
 
 std::int64_t Driver::staged_panel_bytes() const {
@@ -164,9 +169,6 @@ void Driver::aim_prefetch(const std::byte* b, const Block& block, std::int64_t s
   const bool starts_over = end == problem_.n && block.row + block.rows < problem_.m;
   strip.ahead = reinterpret_cast<std::uintptr_t>(b + (starts_over ? 0 : format_.matrix_bytes(end)));
   strip.ahead_bytes = format_.matrix_bytes(block_cols_) / strips;
-  if (kNear > 0 && strips == 1)
-    strip.ahead = reinterpret_cast<std::uintptr_t>(b + format_.matrix_bytes(block.col) + kNear);
-  if (kNear < 0 && strips == 1) strip.ahead_bytes = 0;
 }
 
 void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
@@ -186,6 +188,11 @@ void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
   const std::byte* const a = first_row_of_a(arguments, block);
   const std::byte* const b = matrix_of_b(arguments, block);
   const Tile d = tile_of_d(arguments, block);
+  std::array<std::uint32_t, kMaxBlockCols> terms;
+  if (is_exact() && !needs_finish_exact()) {
+    write_column_terms(p, arguments, block, b, terms.data());
+    bias = reinterpret_cast<const std::byte*>(terms.data());
+  }
   kernels::GemmStrip strip{};
   strip.cols = block.cols;
   strip.a_row_bytes = p.reads[kA].row_stride * core::element_bytes(p.reads[kA].dtype);
@@ -198,7 +205,8 @@ void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
   const std::int64_t strips = ceil_div(block.rows, kernel_->max_rows);
   const std::int64_t short_rows = block.rows / strips;
   const std::int64_t tall_strips = block.rows % strips;
-  if (!is_dense()) aim_prefetch(b, block, strips * ceil_div(p.k, block_depth_), strip);
+  if (!is_dense() && !streams_b())
+    aim_prefetch(b, block, strips * ceil_div(p.k, block_depth_), strip);
 
   for (std::int64_t first = 0; first < p.k; first += block_depth_) {
     strip.depth = std::min(block_depth_, p.k - first);
@@ -206,7 +214,7 @@ void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
     if (stages_b()) stage(b, block, first, strip.depth, panels);
     strip.b = stages_b() ? panels : b + format_.offset_of(block.col, first);
     if (format_.has_runs()) strip.scales = b + format_.header_offset_of(block.col, first);
-    if (first + strip.depth == p.k) strip.bias = reinterpret_cast<const float*>(bias);
+    if (first + strip.depth == p.k) strip.bias = bias;
     for (std::int64_t i = 0, row = 0; i < strips; ++i, row += strip.rows) {
       strip.rows = short_rows + (i < tall_strips ? 1 : 0);
       strip.a = a + row * strip.a_row_bytes + first / kRunLength * record_bytes(kernel_->form);
@@ -222,7 +230,7 @@ void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
 void Driver::finish(const Arguments& arguments, const Block& block, Tile sums) const {
   const Problem& p = problem_;
   const Tile d = tile_of_d(arguments, block);
-  if (is_exact()) {
+  if (needs_finish_exact()) {
     const bool has_data = p.k > 0;
     finish_exact(p, arguments, block,
                  {.isa = isa_,

@@ -33,7 +33,10 @@ class Driver {
  private:
   bool is_dense() const { return problem_.b_layout == Layout::kStrided; }
   bool stages_b() const { return is_dense() || kernel_->unpack != nullptr; }
+  /// So few rows that B is read as fast as it arrives. Prefetches would only get in the way.
+  bool streams_b() const;
   bool is_exact() const { return format_.kind == core::WeightKind::kBytes; }
+  bool needs_finish_exact() const;
   /// 0 if the sums go straight to D.
   std::int64_t sums_bytes() const;
   std::int64_t staged_panel_bytes() const;

@@ -58,6 +58,24 @@ std::int64_t max_exact_depth(DataType a, bool a_has_zero, DataType b, bool b_has
          (std::int64_t{reach(a, a_has_zero)} * reach(b, b_has_zero));
 }
 
+bool has_only_column_terms(const Problem& problem) {
+  const auto absent = [&](Read which) { return problem.reads[which].dtype == DataType::kNone; };
+  return problem.reads[kB].dtype == DataType::kI8 && absent(kBZero) && absent(kScale) &&
+         problem.reads[kAZero].row_stride == 0 && !problem.accumulate && problem.k > 0;
+}
+
+void write_column_terms(const Problem& problem, const Arguments& arguments, const Block& block,
+                        const std::byte* b, std::uint32_t* terms) {
+  const Side bias(kBias, problem, arguments, block);
+  const std::uint32_t a_zero =
+      Side(kAZero, problem, arguments, block).zero_point(problem.a_type, 0, 0);
+  const core::PackedFormat format = problem.b_format();
+  for (std::int64_t col = 0; col < block.cols; ++col) {
+    terms[col] = bias.at<std::uint32_t>(0, col) -
+                 a_zero * read<std::uint32_t>(b + format.header_offset_of(block.col + col, 0));
+  }
+}
+
 void finish_exact(const Problem& problem, const Arguments& arguments, const Block& block,
                   const ExactBlock& memory) {
   const auto side = [&](Read which) { return Side(which, problem, arguments, block); };
@@ -67,16 +85,16 @@ void finish_exact(const Problem& problem, const Arguments& arguments, const Bloc
   const Side scale = side(kScale);
   const core::PackedFormat format = problem.b_format();
 
-  std::array<std::uint32_t, kMaxBlockCols> b_zeros{};
-  std::array<std::uint32_t, kMaxBlockCols> b_terms{};
-  std::array<std::uint32_t, kMaxBlockCols> biases{};
-  std::array<float, kMaxBlockCols> scales{};
-  for (std::int64_t col = 0; col < block.cols; ++col) {
-    const auto i = static_cast<std::size_t>(col);
+  std::array<std::uint32_t, kMaxBlockCols> b_zeros;
+  std::array<std::uint32_t, kMaxBlockCols> b_terms;
+  std::array<std::uint32_t, kMaxBlockCols> biases;
+  std::array<float, kMaxBlockCols> scales;
+  for (std::int64_t i = 0; i < core::round_up(block.cols, core::kPanelWidth); ++i) {
+    const std::int64_t col = std::min(i, block.cols - 1);
     b_zeros[i] = b_zero.zero_point(problem.reads[kB].dtype, 0, col);
+    b_terms[i] = 0 - static_cast<std::uint32_t>(problem.k) * b_zeros[i];
     if (memory.b != nullptr) {
-      b_terms[i] = read<std::uint32_t>(memory.b + format.header_offset_of(block.col + col, 0)) -
-                   static_cast<std::uint32_t>(problem.k) * b_zeros[i];
+      b_terms[i] += read<std::uint32_t>(memory.b + format.header_offset_of(block.col + col, 0));
     }
     biases[i] = bias.at<std::uint32_t>(0, col);
     scales[i] = scale.at<float>(0, col);

@@ -16,6 +16,13 @@ namespace atb::gemm {
 std::int64_t max_exact_depth(DataType a, bool a_has_zero, DataType b, bool b_has_zero,
                              bool is_unsigned);
 
+/// True if the result is the kernel's sums plus a term for each column, as it is for the usual
+/// weights: i8 without a zero point. The kernel then adds those as its bias, and nothing follows.
+bool has_only_column_terms(const Problem& problem);
+/// Writes them for a block. `b` is the whole packed matrix.
+void write_column_terms(const Problem& problem, const Arguments& arguments, const Block& block,
+                        const std::byte* b, std::uint32_t* terms);
+
 struct ExactBlock {
   core::Isa isa;
   kernels::RowForm form;

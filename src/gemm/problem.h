@@ -80,6 +80,6 @@ struct Block {
 };
 
 /// No block is wider.
-inline constexpr std::int64_t kMaxBlockCols = 128;
+inline constexpr std::int64_t kMaxBlockCols = 512;
 
 }  // namespace atb::gemm

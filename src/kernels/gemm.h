@@ -12,10 +12,10 @@
 
 namespace atb::kernels {
 
-/// c = a·b + bias, in f32; for WeightKind::kBytes, c = a·(b − 128) in wrapping i32.
-/// Integer sums are exact. A float output is one FMA chain in ascending k, or in ascending runs for
-/// grouped weights, with the bias added last. So its bits do not depend on the tile, on the thread,
-/// or on where K is cut into blocks.
+/// c = a·b + bias, in f32; for WeightKind::kBytes, c = a·(b − 128) + bias in wrapping i32.
+/// Integer sums are exact. A float output is one FMA chain in ascending k, or in ascending runs or
+/// spans for quantised weights, with the bias added last. So its bits do not depend on the tile, on
+/// the thread, or on where K is cut into blocks.
 struct GemmStrip {
   std::int64_t rows;  ///< From 1 to MicroKernel::max_rows.
   std::int64_t cols;
@@ -26,14 +26,34 @@ struct GemmStrip {
   std::int64_t b_panel_bytes;
   const std::byte* scales;  ///< In the panels' headers.
   std::int64_t scales_panel_bytes;
-  int group_shift;    ///< A group has 2^group_shift runs.
-  bool resume;        ///< c holds the sums so far. Not for WeightKind::kInt8.
-  const float* bias;  ///< [cols], or null.
+  int group_shift;        ///< A group has 2^group_shift runs.
+  bool resume;            ///< c holds the sums so far. Not for WeightKind::kInt8.
+  const std::byte* bias;  ///< [cols] of c's type, or null.
   std::byte* c;
   std::int64_t c_row_bytes;
   /// Memory that a later strip will read, to fetch into L2 at an even pace meanwhile.
   std::uintptr_t ahead;
   std::int64_t ahead_bytes;
+};
+
+/// With fewer rows a tile takes more panels, which share the loads of A and hide a sum's latency.
+constexpr int panels_that_fit(std::int64_t sums, int rows) {
+  const std::int64_t fit = sums / (rows * core::kPanelWidth);
+  return fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
+}
+
+/// The panels of one tile. They are spread over the strip so that each next tile continues the
+/// same few streams through memory, which the hardware fetches faster than one stream or short
+/// ones.
+struct TilePanels {
+  std::int64_t first;
+  std::int64_t spacing;
+
+  /// Of the strip, for this column of the tile.
+  constexpr std::int64_t col(std::int64_t in_tile) const {
+    return (first + in_tile / core::kPanelWidth * spacing) * core::kPanelWidth +
+           in_tile % core::kPanelWidth;
+  }
 };
 
 /// Cycles for one run of one panel. They are fitted to a Zen 3, and scaled by the number of

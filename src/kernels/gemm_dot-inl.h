@@ -9,8 +9,8 @@
 //   fma(a, b, c)    Of floats.
 //   from_bf16(at)   Loads a bf16 into the high half of each lane.
 //
-// With RowForm::kHalfBytes a Sum has lanes of 16 bits, which hold one run. They may wrap on the
-// way, since the total is known to fit.
+// With RowForm::kHalfBytes a Sum has lanes of 16 bits, which hold one run or span. They may wrap on
+// the way, since the total is known to fit.
 //
 // This header is read once per target, so it is guarded by Highway's toggle.
 #if defined(ATB_KERNELS_GEMM_DOT_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -120,46 +120,45 @@ void unpack_bf16(const std::byte* body, std::int64_t depth, std::byte* to) {
   }
 }
 
-/// kRows rows by kPanels panels. Sums are in registers, and are added to `totals_` after each run
-/// if they must be, or else at the end.
+/// kRows rows by kPanels panels. Sums are in registers, and are added to the totals in memory
+/// wherever a scale ends.
 template <class Dot, WeightKind kKind, Source kSource, int kRows, int kPanels>
 class Tile {
  public:
-  /// The columns from `col` on. Inlined, it would share registers with its caller's loop.
-  static HWY_NOINLINE void compute(const GemmStrip& s, std::int64_t col, Prefetcher& shared) {
-    Lanes on_stack[kRows][kVectors];
-    Totals totals = on_stack;
-    // Or else the compiler would try to hold these in registers too.
-    asm volatile("" : "+r"(totals));
-    begin(s, col, totals);
-
-    RowCursor a(s.a, s.a_row_bytes);
-    RowCursor b(s.b + col / kPanelWidth * s.b_panel_bytes, s.b_panel_bytes);
-    const std::byte* const scales = s.scales + col / kPanelWidth * s.scales_panel_bytes;
-    const std::int64_t runs = core::ceil_div(s.depth, kRunLength);
-    Prefetcher prefetcher = shared;
-    Sums sums;
-    if (!kEachRun) start(sums, a);
-    for (std::int64_t run = 0; run < runs; ++run) {
-      prefetcher.next_lines();
-      if (kEachRun) start(sums, a);
-#pragma GCC unroll 16
-      for (int step = 0; step < B::kSteps; ++step) multiply(sums, a, b, step);
-      if constexpr (kGrouped) {
-        add_scaled(sums, a, scales + (run >> s.group_shift) * 2 * kPanelWidth, s.scales_panel_bytes,
-                   totals);
-      } else if (kEachRun) {
-        add(sums, totals);
+  /// Inlined, it would share registers with its caller's loop.
+  static HWY_NOINLINE void compute(const GemmStrip& s, TilePanels at, Prefetcher& shared) {
+    Lanes totals[kRows][kVectors];
+    begin(s, at, totals);
+    Cursors in{{s.a, s.a_row_bytes},
+               {s.b + at.first * s.b_panel_bytes, at.spacing * s.b_panel_bytes},
+               shared};
+    std::int64_t runs = core::ceil_div(s.depth, kRunLength);
+    if constexpr (kGrouped) {
+      const std::byte* const scales = s.scales + at.first * s.scales_panel_bytes;
+      const std::int64_t apart = at.spacing * s.scales_panel_bytes;
+      for (std::int64_t run = 0; run < runs; ++run) {
+        add_scaled<1>(in, totals, scales + (run >> s.group_shift) * 2 * kPanelWidth, apart);
       }
-      a.advance(record_bytes(Dot::kForm));
-      b.advance(B::kRunBytes);
+    } else if constexpr (kKind == WeightKind::kInt8) {
+      for (; runs >= 2; runs -= 2) add_scaled<2>(in, totals);
+      if (runs > 0) add_scaled<1>(in, totals);
+    } else {
+      Sums sums;
+      start(sums, in.a, kBf16 || s.resume);
+      for (; runs > 0; --runs) multiply_run(sums, in);
+      add(sums, totals);
     }
-    if (!kEachRun) add(sums, totals);
-    shared = prefetcher;
-    end(s, col, scales, totals);
+    shared = in.prefetcher;
+    end(s, at, totals);
   }
 
  private:
+  struct Cursors {
+    RowCursor<std::byte> a;
+    RowCursor<std::byte> b;
+    Prefetcher prefetcher;
+  };
+
   using B = Weights<Dot, kSource>;
   using Lanes = typename Dot::Lanes;
   using Reals = typename Dot::Reals;
@@ -169,9 +168,10 @@ class Tile {
   using Totals = Lanes (*)[kVectors];
 
   static constexpr bool kGrouped = kKind >= WeightKind::kInt8Groups;
+  static constexpr bool kExact = kKind == WeightKind::kBytes;
   static constexpr bool kBf16 = Dot::kForm == RowForm::kBf16;
-  static constexpr bool kEachRun = kGrouped || Dot::kForm == RowForm::kHalfBytes;
-  static constexpr std::int64_t kStart = record_bytes(Dot::kForm) - sizeof(RunTrailer);
+  static constexpr std::int64_t kRecord = record_bytes(Dot::kForm);
+  static constexpr std::int64_t kStart = kRecord - sizeof(RunTrailer);
   static constexpr std::int64_t kScale = kStart + offsetof(RunTrailer, scale);
 
   static HWY_INLINE Lanes repeat(const std::byte* at) { return Lanes{} + load<std::uint32_t>(at); }
@@ -180,31 +180,50 @@ class Tile {
     return __builtin_convertvector(as<Vector<std::int32_t, Dot::kLanes>>(x), Reals);
   }
 
-  /// How many bytes of a row of c there are from vector v on.
-  static HWY_INLINE std::int64_t left(const GemmStrip& s, std::int64_t col, int v) {
-    return 4 * (s.cols - col - v * Dot::kLanes);
-  }
-
-  static HWY_INLINE void begin(const GemmStrip& s, std::int64_t col, Totals totals) {
+  static HWY_INLINE void begin(const GemmStrip& s, TilePanels at, Totals totals) {
     if (!s.resume) {
 #pragma GCC unroll 32
       for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = Lanes{};
       return;
     }
     for (int v = 0; v < kVectors; ++v) {
+      const std::int64_t col = at.col(v * Dot::kLanes);
       for (int r = 0; r < kRows; ++r) {
-        totals[r][v] = load_bytes<Lanes>(s.c + r * s.c_row_bytes + 4 * col + v * sizeof(Lanes),
-                                         left(s, col, v));
+        totals[r][v] = load_bytes<Lanes>(s.c + r * s.c_row_bytes + 4 * col, 4 * (s.cols - col));
       }
     }
   }
 
-  static HWY_INLINE void start(Sums& sums, const RowCursor<std::byte>& a) {
+  static HWY_INLINE void start(Sums& sums, const RowCursor<std::byte>& a, bool from_zero) {
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
-      const Lanes first = kBf16 || Dot::kSigned ? Lanes{} : repeat(a.at(r, kStart));
+      const Lanes first = from_zero || Dot::kSigned ? Lanes{} : repeat(a.at(r, kStart));
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::start(first);
+    }
+  }
+
+  static HWY_INLINE void multiply_run(Sums& sums, Cursors& in) {
+    in.prefetcher.next_lines();
+#pragma GCC unroll 16
+    for (int step = 0; step < B::kSteps; ++step) {
+      if (kRows <= 3) fetch_ahead(in.b, step);
+      multiply(sums, in.a, in.b, step);
+    }
+    in.a.advance(kRecord);
+    in.b.advance(B::kRunBytes);
+  }
+
+  /// With few rows the weights come from DRAM, and decoding them leaves the core too little room to
+  /// run ahead by itself. Further ahead, this would compete with the hardware's prefetcher.
+  static HWY_INLINE void fetch_ahead(const RowCursor<std::byte>& b, int step) {
+    constexpr std::int64_t kDistance = 384;
+    constexpr int kStepsPerLine = B::kSteps * kLineBytes / B::kRunBytes;
+    if (step % kStepsPerLine != 0) return;
+#pragma GCC unroll 4
+    for (int panel = 0; panel < kPanels; ++panel) {
+      prefetch(reinterpret_cast<std::uintptr_t>(b.at(panel, 0)) + kDistance +
+               step / kStepsPerLine * kLineBytes);
     }
   }
 
@@ -247,100 +266,106 @@ class Tile {
     }
   }
 
-  static HWY_INLINE void add_scaled(const Sums& sums, const RowCursor<std::byte>& a,
-                                    const std::byte* scales, std::int64_t panel_bytes,
-                                    Totals totals) {
+  /// Adds the next kRuns runs, which share their scales. `scales` are those of grouped weights.
+  template <int kRuns>
+  static HWY_INLINE void add_scaled(Cursors& in, Totals totals, const std::byte* scales = nullptr,
+                                    std::int64_t scales_apart = 0) {
+    Sums sums;
+    start(sums, in.a, false);
+    multiply_run(sums, in);
+    if (kRuns == 2) multiply_run(sums, in);
+    // Or else the compiler would try to hold these in registers too.
+    asm volatile("" : "+r"(totals));
+    in.a.pin();
+    Reals of_weights[kVectors] = {};
 #pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) {
-      const auto scale = as<Reals>(Dot::from_bf16(scales + v / kPanelVectors * panel_bytes +
-                                                  v % kPanelVectors * 2 * Dot::kLanes));
+    for (int v = 0; v < (kGrouped ? kVectors : 0); ++v) {
+      of_weights[v] = as<Reals>(Dot::from_bf16(scales + v / kPanelVectors * scales_apart +
+                                               v % kPanelVectors * 2 * Dot::kLanes));
+    }
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        totals[r][v] = as<Lanes>(Dot::fma(to_reals(Dot::total(sums[r][v])),
-                                          as<Reals>(repeat(a.at(r, kScale))) * scale,
-                                          as<Reals>(totals[r][v])));
+    for (int r = 0; r < kRows; ++r) {
+      const auto of_row = as<Reals>(repeat(in.a.at(r, kScale - kRuns * kRecord)));
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors; ++v) {
+        const Reals scale = kGrouped ? of_row * of_weights[v] : of_row;
+        totals[r][v] =
+            as<Lanes>(Dot::fma(to_reals(Dot::total(sums[r][v])), scale, as<Reals>(totals[r][v])));
       }
     }
   }
 
-  static HWY_INLINE void end(const GemmStrip& s, std::int64_t col, const std::byte* scales,
-                             Totals totals) {
-    const RowCursor a(s.a, s.a_row_bytes);
+  static HWY_INLINE void end(const GemmStrip& s, TilePanels at, Totals totals) {
     const std::int64_t c_row_bytes = s.c_row_bytes;
     for (int v = 0; v < kVectors; ++v) {
-      const std::int64_t bytes = left(s, col, v);
+      const std::int64_t col = at.col(v * Dot::kLanes);
+      const std::int64_t bytes = 4 * (s.cols - col);
       if (bytes <= 0) break;
       // x + −0 is x for every x.
-      const Reals bias =
-          s.bias == nullptr ? -Reals{} : load_bytes<Reals>(s.bias + col + v * Dot::kLanes, bytes);
+      const Lanes nothing = kExact ? Lanes{} : as<Lanes>(-Reals{});
+      const Lanes bias = s.bias == nullptr ? nothing : load_bytes<Lanes>(s.bias + 4 * col, bytes);
       Reals scale{};
       if constexpr (kKind == WeightKind::kInt8) {
-        scale = load<Reals>(scales + v / kPanelVectors * s.scales_panel_bytes +
+        scale = load<Reals>(s.scales + col / kPanelWidth * s.scales_panel_bytes +
                             v % kPanelVectors * sizeof(Reals));
       }
-      std::byte* const c = s.c + 4 * col + v * sizeof(Lanes);
+      std::byte* const c = s.c + 4 * col;
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         Lanes x = totals[r][v];
-        if constexpr (kKind == WeightKind::kInt8) {
-          x = as<Lanes>(to_reals(x) * (as<Reals>(repeat(a.at(r, kScale))) * scale));
-        }
-        if constexpr (kKind != WeightKind::kBytes) x = as<Lanes>(as<Reals>(x) + bias);
+        if constexpr (kKind == WeightKind::kInt8) x = as<Lanes>(as<Reals>(x) * scale);
+        x = kExact ? x + bias : as<Lanes>(as<Reals>(x) + as<Reals>(bias));
         store_bytes(x, c + r * c_row_bytes, bytes);
       }
     }
   }
 };
 
+/// How many rows, and how many panels with that many rows, fill the registers.
+template <class Dot>
+inline constexpr int kMaxRows = std::min<int>(6, Dot::kSums* Dot::kLanes / kPanelWidth);
+template <class Dot, int kRows = kMaxRows<Dot>>
+inline constexpr int kFitPanels = panels_that_fit(Dot::kSums * Dot::kLanes, kRows);
+
 /// Needs a depth above 0.
-template <class Dot, WeightKind kKind, Source kSource, int kRows, int kPanels>
+template <class Dot, WeightKind kKind, Source kSource, int kRows>
 void strip(const GemmStrip& s) {
   if constexpr (kRows > 1) {
-    if (s.rows < kRows) return strip<Dot, kKind, kSource, kRows - 1, kPanels>(s);
+    if (s.rows < kRows) return strip<Dot, kKind, kSource, kRows - 1>(s);
   }
+  // Unpacked weights are for many rows, so their short strips are rare.
+  constexpr int kPanels = kFitPanels < Dot, kSource == Source::kUnpacked ? kMaxRows<Dot> : kRows > ;
   const std::int64_t panels = core::ceil_div(s.cols, kPanelWidth);
-  const std::int64_t tiles = panels / kPanels + panels % kPanels;
-  Prefetcher prefetcher(s.ahead, s.ahead_bytes, tiles * core::ceil_div(s.depth, kRunLength));
-  std::int64_t panel = 0;
-  for (; panel + kPanels <= panels; panel += kPanels) {
-    Tile<Dot, kKind, kSource, kRows, kPanels>::compute(s, panel * kPanelWidth, prefetcher);
+  const std::int64_t wide = panels / kPanels;
+  Prefetcher prefetcher(s.ahead, s.ahead_bytes,
+                        (wide + panels % kPanels) * core::ceil_div(s.depth, kRunLength));
+  for (std::int64_t i = 0; i < wide; ++i) {
+    Tile<Dot, kKind, kSource, kRows, kPanels>::compute(s, {i, wide}, prefetcher);
   }
-  for (; panel < panels; ++panel) {
-    Tile<Dot, kKind, kSource, kRows, 1>::compute(s, panel * kPanelWidth, prefetcher);
+  for (std::int64_t i = wide * kPanels; i < panels; ++i) {
+    Tile<Dot, kKind, kSource, kRows, 1>::compute(s, {i, 1}, prefetcher);
   }
 }
 
-/// How many rows and panels fill the registers.
-template <class Dot>
-inline constexpr int kMaxRows = std::min<int>(6, Dot::kSums* Dot::kLanes / kPanelWidth);
-template <class Dot>
-inline constexpr int kTallPanels = Dot::kSums * Dot::kLanes / kPanelWidth / kMaxRows<Dot>;
-
 /// The row of the table that reads the packed weight in place. `cycles` is the time of Dot::add.
-template <class Dot, WeightKind kKind, int kRows = kMaxRows<Dot>, int kPanels = kTallPanels<Dot>>
+template <class Dot, WeightKind kKind, int kRows = kMaxRows<Dot>>
 constexpr MicroKernel in_place(core::Isa isa, float cycles) {
   constexpr Source kSource = kKind == WeightKind::kInt4Groups ? Source::kNibbles : Source::kBytes;
   constexpr bool kDecodes =
       kSource == Source::kNibbles || Dot::kForm == RowForm::kWords || Dot::kSigned;
   constexpr float kVectors = kPanelWidth / Dot::kLanes;
   constexpr float kLoads = kVectors * steps_per_run(Dot::kForm);
-  constexpr float kFlush = kKind >= WeightKind::kInt8Groups    ? 1.5F
-                           : Dot::kForm == RowForm::kHalfBytes ? 0.75F
-                                                               : 0;
+  constexpr float kFlush = kKind >= WeightKind::kInt8Groups ? 1.5F
+                           : kKind == WeightKind::kInt8     ? 0.6F
+                                                            : 0;
   return {isa,
           kKind,
           Dot::kForm,
           kRows,
-          kPanels * kPanelWidth,
-          &strip<Dot, kKind, kSource, kRows, kPanels>,
+          kFitPanels<Dot, kRows> * kPanelWidth,
+          &strip<Dot, kKind, kSource, kRows>,
           {.row = kLoads * cycles + kVectors * kFlush,
-           .strip = kLoads * (kDecodes ? 0.4F : 0.1F) + 3.0F / kPanels}};
-}
-
-/// For M = 1, where more panels at once share the loads of A and hide the latency of a sum.
-template <class Dot, WeightKind kKind>
-constexpr MicroKernel one_row(core::Isa isa, float cycles) {
-  return in_place<Dot, kKind, 1, std::min<int>(4, kMaxRows<Dot> * kTallPanels<Dot>)>(isa, cycles);
+           .strip = kLoads * (kDecodes ? 0.25F : 0.1F) + 0.01F * kRows}};
 }
 
 /// For large M, where decoding the weights once beats decoding them in every strip.
@@ -349,9 +374,9 @@ constexpr MicroKernel staged(core::Isa isa, float cycles) {
   constexpr Source kSource = kKind == WeightKind::kInt4Groups ? Source::kNibbles : Source::kBytes;
   constexpr float kLoads = kPanelWidth / Dot::kLanes * steps_per_run(Dot::kForm);
   MicroKernel kernel = in_place<Dot, kKind>(isa, cycles);
-  kernel.strip = &strip<Dot, kKind, Source::kUnpacked, kMaxRows<Dot>, kTallPanels<Dot>>;
-  kernel.cost.strip -= kLoads * 0.3F;
-  kernel.cost.unpack = kLoads * 1.5F;
+  kernel.strip = &strip<Dot, kKind, Source::kUnpacked, kMaxRows<Dot>>;
+  kernel.cost.strip -= kLoads * 0.15F;
+  kernel.cost.unpack = kLoads * 4;
   kernel.unpack = &Weights<Dot, kSource>::unpack;
   kernel.unpacked_run_bytes = Weights<Dot, Source::kUnpacked>::kRunBytes;
   return kernel;
@@ -362,10 +387,10 @@ template <class Exact, class Short = Exact>
 constexpr auto integer_kernels(core::Isa isa, float cycles) {
   using enum WeightKind;
   const std::array rows{
-      one_row<Exact, kBytes>(isa, cycles),      in_place<Exact, kBytes>(isa, cycles),
-      one_row<Short, kInt8>(isa, cycles),       in_place<Short, kInt8>(isa, cycles),
-      one_row<Exact, kInt8Groups>(isa, cycles), in_place<Exact, kInt8Groups>(isa, cycles),
-      one_row<Short, kInt4Groups>(isa, cycles), in_place<Short, kInt4Groups>(isa, cycles),
+      in_place<Exact, kBytes, 1>(isa, cycles),      in_place<Exact, kBytes>(isa, cycles),
+      in_place<Short, kInt8, 1>(isa, cycles),       in_place<Short, kInt8>(isa, cycles),
+      in_place<Exact, kInt8Groups, 1>(isa, cycles), in_place<Exact, kInt8Groups>(isa, cycles),
+      in_place<Short, kInt4Groups, 1>(isa, cycles), in_place<Short, kInt4Groups>(isa, cycles),
       staged<Short, kInt4Groups>(isa, cycles)};
   if constexpr (Exact::kForm == RowForm::kWords) {
     return join(rows, std::array{staged<Exact, kBytes>(isa, cycles),
@@ -384,8 +409,8 @@ constexpr auto bf16_kernels(core::Isa isa) {
             kind,
             Dot::kForm,
             kMaxRows<Dot>,
-            kTallPanels<Dot> * kPanelWidth,
-            &strip<Dot, WeightKind::kBf16, Source::kUnpacked, kMaxRows<Dot>, kTallPanels<Dot>>,
+            kFitPanels<Dot> * kPanelWidth,
+            &strip<Dot, WeightKind::kBf16, Source::kUnpacked, kMaxRows<Dot>>,
             {.row = kLoads * 0.5F, .strip = kLoads * 0.1F, .unpack = kLoads * 6},
             unpack,
             Weights<Dot, Source::kUnpacked>::kRunBytes};

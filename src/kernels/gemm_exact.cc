@@ -1,5 +1,7 @@
 #include "kernels/gemm_exact.h"
 
+#include <utility>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm_exact.cc"
 #include <hwy/foreach_target.h>
@@ -10,25 +12,38 @@ HWY_BEFORE_NAMESPACE();
 namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
+constexpr int kWidth = std::max<int>(kLanes, 8);
+using Words = Vector<std::uint32_t, kWidth>;
+using Reals = Vector<float, kWidth>;
+
+template <std::size_t... kLane>
+HWY_INLINE auto low_bytes(Words x, std::index_sequence<kLane...> /*lanes*/) {
+  if constexpr (kWidth == 16) {
+    return __builtin_convertvector(x, Vector<std::uint8_t, kWidth>);
+  } else {  // Which GCC would convert lane by lane.
+    const auto bytes = as<Vector<std::uint8_t, 4 * kWidth>>(x);
+    return __builtin_shufflevector(bytes, bytes, 4 * kLane...);
+  }
+}
+
 void finish_exact(const ExactRow& given) {
   const ExactRow row = given;  // Which the stores cannot alias.
-  const Floats8 low = Floats8{} + static_cast<float>(row.min - row.zero);
-  const Floats8 high = Floats8{} + static_cast<float>(row.max - row.zero);
-  for (std::int64_t col = 0; col < row.cols; col += 8) {
+  const Reals low = Reals{} + static_cast<float>(row.min - row.zero);
+  const Reals high = Reals{} + static_cast<float>(row.max - row.zero);
+  for (std::int64_t col = 0; col < row.cols; col += kWidth) {
     const std::int64_t left = row.cols - col;
-    Words8 x = load<Words8>(row.sums + col) - load<Words8>(row.b_zeros + col) * row.a_sum -
-               load<Words8>(row.b_terms + col) * row.a_zero + load<Words8>(row.bias + col);
+    Words x = load<Words>(row.sums + col) - load<Words>(row.b_zeros + col) * row.a_sum -
+              load<Words>(row.b_terms + col) * row.a_zero + load<Words>(row.bias + col);
     if (row.scales == nullptr) {
-      if (row.accumulate) x += load_bytes<Words8>(row.to + 4 * col, 4 * left);
+      if (row.accumulate) x += load_bytes<Words>(row.to + 4 * col, 4 * left);
       store_bytes(x, row.to + 4 * col, 4 * left);
       continue;
     }
-    Floats8 y = __builtin_convertvector(as<Ints8>(x), Floats8) * load<Floats8>(row.scales + col);
-    y = y == y ? y : Floats8{};  // NOLINT(misc-redundant-expression): NaN counts as 0.
-    const auto bytes = as<Vector<std::uint8_t, 32>>(rounded(smaller(larger(y, low), high)) +
-                                                    static_cast<std::uint32_t>(row.zero));
-    store_bytes(__builtin_shufflevector(bytes, bytes, 0, 4, 8, 12, 16, 20, 24, 28), row.to + col,
-                left);
+    Reals y = __builtin_convertvector(as<Vector<std::int32_t, kWidth>>(x), Reals) *
+              load<Reals>(row.scales + col);
+    y = y == y ? y : Reals{};  // NOLINT(misc-redundant-expression): NaN counts as 0.
+    x = rounded(smaller(larger(y, low), high)) + static_cast<std::uint32_t>(row.zero);
+    store_bytes(low_bytes(x, std::make_index_sequence<kWidth>()), row.to + col, left);
   }
 }
 

@@ -13,7 +13,7 @@ namespace atb::kernels {
 /// All of it wraps, so it is right whenever the result fits.
 struct ExactRow {
   std::int64_t cols;
-  /// Each of these is readable up to a multiple of 8 columns.
+  /// Each of these is readable up to a multiple of 16 columns.
   const std::uint32_t* sums = nullptr;
   const std::uint32_t* b_zeros;
   const std::uint32_t* b_terms;  ///< Σb − K·zb

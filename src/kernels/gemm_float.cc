@@ -25,11 +25,7 @@ constexpr int kPanelVectors = kPanelWidth / kLanes;
 constexpr int kMaxRows = std::min(6, kSumVectors / kPanelVectors);
 constexpr int kUnroll = kLanes == 1 ? 1 : 4;
 
-/// With fewer rows a tile takes more panels, so that there are enough chains to hide FMA latency.
-constexpr int panels_for(int rows) {
-  const int fit = kSumVectors / (rows * kPanelVectors);
-  return fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
-}
+constexpr int panels_for(int rows) { return panels_that_fit(kSumVectors * kLanes, rows); }
 
 template <WeightKind kKind>
 using Element = std::conditional_t<kKind == WeightKind::kF32, float, std::uint16_t>;
@@ -48,16 +44,16 @@ HWY_INLINE Floats load_up_to(const float* from, std::int64_t count) {
   return count >= kLanes ? hn::LoadU(kF, from) : load_partial(from, count);
 }
 
-/// The columns from `col` on. Unless kFull, there are fewer than a panel of them.
+/// Unless kFull, it has fewer than a panel of columns.
 /// Inlined, it would share registers with its caller's loop.
 template <WeightKind kKind, int kRows, int kPanels, bool kFull>
-HWY_NOINLINE void tile(const GemmStrip& s, std::int64_t col, Prefetcher& shared) {
+HWY_NOINLINE void tile(const GemmStrip& s, TilePanels at, Prefetcher& shared) {
   using B = Element<kKind>;
   constexpr int kVectors = kPanels * kPanelVectors;
-  const auto left = [&](int v) { return kFull ? kLanes : s.cols - col - v * kLanes; };
+  const auto left = [&](int v) { return kFull ? kLanes : s.cols - at.col(v * kLanes); };
 
   const auto c = [&](int r, int v) {
-    return reinterpret_cast<float*>(s.c + r * s.c_row_bytes) + col + v * kLanes;
+    return reinterpret_cast<float*>(s.c + r * s.c_row_bytes) + at.col(v * kLanes);
   };
 
   Floats sums[kRows][kVectors];
@@ -70,8 +66,8 @@ HWY_NOINLINE void tile(const GemmStrip& s, std::int64_t col, Prefetcher& shared)
   }
 
   RowCursor a(reinterpret_cast<const float*>(s.a), s.a_row_bytes / 4);
-  RowCursor b(reinterpret_cast<const B*>(s.b + col / kPanelWidth * s.b_panel_bytes),
-              s.b_panel_bytes / std::int64_t{sizeof(B)});
+  RowCursor b(reinterpret_cast<const B*>(s.b + at.first * s.b_panel_bytes),
+              at.spacing * s.b_panel_bytes / std::int64_t{sizeof(B)});
   Prefetcher prefetcher = shared;
   const auto step = [&](int k) HWY_ATTR __attribute__((always_inline)) {
     a.pin();
@@ -95,18 +91,18 @@ HWY_NOINLINE void tile(const GemmStrip& s, std::int64_t col, Prefetcher& shared)
 
   shared = prefetcher;
 
-  const float* const bias = s.bias;
-  float* const first = c(0, 0);
+  const auto* const bias = reinterpret_cast<const float*>(s.bias);
+  auto* const first = reinterpret_cast<float*>(s.c);
   const std::int64_t c_stride = s.c_row_bytes / 4;
 #pragma GCC unroll 32
   for (int v = 0; v < kVectors; ++v) {
     if (left(v) <= 0) break;
     // x + −0 is x for every x.
     const Floats add =
-        bias == nullptr ? hn::Set(kF, -0.0F) : load_up_to(bias + col + v * kLanes, left(v));
+        bias == nullptr ? hn::Set(kF, -0.0F) : load_up_to(bias + at.col(v * kLanes), left(v));
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
-      float* const to = first + r * c_stride + v * kLanes;
+      float* const to = first + r * c_stride + at.col(v * kLanes);
       if (left(v) >= kLanes) {
         hn::StoreU(hn::Add(sums[r][v], add), kF, to);
       } else {
@@ -124,14 +120,14 @@ void strip(const GemmStrip& s) {
   constexpr int kPanels = panels_for(kRows);
   constexpr std::int64_t kCols = kPanels * kPanelWidth;
   Prefetcher prefetcher(s.ahead, s.ahead_bytes, core::ceil_div(s.cols, kCols) * (s.depth / 2) + 1);
-  std::int64_t col = 0;
-  for (; col + kCols <= s.cols; col += kCols) tile<kKind, kRows, kPanels, true>(s, col, prefetcher);
-  if constexpr (kPanels > 1) {
-    for (; col + kPanelWidth <= s.cols; col += kPanelWidth) {
-      tile<kKind, kRows, 1, true>(s, col, prefetcher);
-    }
+  const std::int64_t full = s.cols / kPanelWidth;
+  const std::int64_t wide = full / kPanels;
+  for (std::int64_t i = 0; i < wide; ++i)
+    tile<kKind, kRows, kPanels, true>(s, {i, wide}, prefetcher);
+  for (std::int64_t i = wide * kPanels; i < full; ++i) {
+    tile<kKind, kRows, 1, true>(s, {i, 1}, prefetcher);
   }
-  if (col < s.cols) tile<kKind, kRows, 1, false>(s, col, prefetcher);
+  if (full * kPanelWidth < s.cols) tile<kKind, kRows, 1, false>(s, {full, 1}, prefetcher);
 }
 
 template <WeightKind kKind>

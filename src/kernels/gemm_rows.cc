@@ -17,6 +17,7 @@ namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
 using core::kRunLength;
+using core::kSpanLength;
 using core::WeightKind;
 
 /// Writes one row's records, one after another.
@@ -25,41 +26,35 @@ class Records {
  public:
   explicit Records(std::byte* to) : first_(to), next_(to) {}
 
-  HWY_INLINE void add(const Run<Words8>& x, float scale) {
+  HWY_INLINE void add(const Run<Words8>& x) {
     if constexpr (kForm == RowForm::kWords) {
       store((x.a & 0xFFFFU) | x.c << 16U, next_);
       store((x.b & 0xFFFFU) | x.d << 16U, next_ + sizeof(Words8));
     } else {
       store(interleave(x), next_);
     }
-    std::uint32_t start = 0;
-    if constexpr (kForm == RowForm::kHalfBytes || kGrouped) {
-      const Words8 sums = sums_of_two(x.a + x.b, x.c + x.d) * kMinusOffset;
-      start =
-          kForm == RowForm::kHalfBytes ? (sums[0] & 0xFFFFU) | sums[1] << 16U : sums[0] + sums[1];
-    } else {
-      total_ += (x.a + x.b) + (x.c + x.d);
-    }
-    store(RunTrailer{start, as<std::uint32_t>(scale)}, next_ + kTrailer);
+    low_ += x.a + x.b;
+    high_ += x.c + x.d;
     next_ += record_bytes(kForm);
   }
 
-  HWY_INLINE void finish() {
-    if (kForm == RowForm::kHalfBytes || kGrouped || next_ == first_) return;
-    const std::uint32_t sum = sums_of_two(total_, total_)[0];
-    auto trailer = load<RunTrailer>(first_ + kTrailer);
-    trailer.start = sum * kMinusOffset;
-    if (kWeights == WeightKind::kBytes) trailer.scale = sum;
-    store(trailer, first_ + kTrailer);
+  /// Ends the runs that a kernel sums together.
+  HWY_INLINE void end_sum(float scale) {
+    constexpr auto kMinusOffset =
+        static_cast<std::uint32_t>(kWeights == WeightKind::kInt4Groups ? -8 : -128);
+    const Words8 sums = sums_of_two(low_, high_);
+    const Words8 starts = sums * kMinusOffset;
+    store(RunTrailer{kForm == RowForm::kHalfBytes ? (starts[0] & 0xFFFFU) | starts[1] << 16U
+                                                  : starts[0] + starts[1],
+                     kWeights == WeightKind::kBytes ? sums[0] + sums[1] : as<std::uint32_t>(scale)},
+          first_ + record_bytes(kForm) - sizeof(RunTrailer));
+    low_ = high_ = Words8{};
+    first_ = next_;
   }
 
  private:
-  static constexpr bool kGrouped = kWeights >= WeightKind::kInt8Groups;
-  static constexpr auto kMinusOffset =
-      static_cast<std::uint32_t>(kWeights == WeightKind::kInt4Groups ? -8 : -128);
-  static constexpr std::int64_t kTrailer = record_bytes(kForm) - sizeof(RunTrailer);
-
-  Words8 total_{};
+  Words8 low_{};
+  Words8 high_{};
   std::byte* first_;
   std::byte* next_;
 };
@@ -68,26 +63,26 @@ template <RowForm kForm, std::uint8_t kFlip>
 void byte_row(const std::byte* from, std::int64_t depth, std::byte* to) {
   Records<kForm, WeightKind::kBytes> records(to);
   for (std::int64_t k = 0; k < depth; k += kRunLength) {
-    records.add(load_run(from + k, depth - k, std::byte{kFlip}), 0);
+    records.add(load_run(from + k, depth - k, std::byte{kFlip}));
   }
-  records.finish();
+  if (depth > 0) records.end_sum(0);
 }
 
 HWY_INLINE bool is_ordinary(float range) {
   return range >= kTiny && range <= std::numeric_limits<float>::max();
 }
 
-/// Adds x as integers, where `range` becomes 127.
-template <class Records>
-HWY_INLINE void add_scaled(Records& records, const Run<Floats8>& x, float range) {
-  if (HWY_UNLIKELY(!is_ordinary(range))) {
-    return records.add(Run<Words8>{Words8{}, Words8{}, Words8{}, Words8{}},
-                       range < kTiny ? 0 : std::numeric_limits<float>::quiet_NaN());
-  }
+/// x as integers, where `range` becomes 127.
+HWY_INLINE Run<Words8> quantized(const Run<Floats8>& x, float range) {
+  if (HWY_UNLIKELY(!is_ordinary(range))) return {Words8{}, Words8{}, Words8{}, Words8{}};
   const float factor = 127 / range;
-  records.add(
-      {rounded(x.a * factor), rounded(x.b * factor), rounded(x.c * factor), rounded(x.d * factor)},
-      range * (1.0F / 127));
+  return {rounded(x.a * factor), rounded(x.b * factor), rounded(x.c * factor),
+          rounded(x.d * factor)};
+}
+
+HWY_INLINE float scale_of(float range) {
+  if (HWY_LIKELY(is_ordinary(range))) return range * (1.0F / 127);
+  return range < kTiny ? 0 : std::numeric_limits<float>::quiet_NaN();
 }
 
 HWY_INLINE Words8 larger_bits(Floats8 a, Floats8 b) { return larger(as<Words8>(a), as<Words8>(b)); }
@@ -98,37 +93,45 @@ void grouped_row(const std::byte* from, std::int64_t depth, std::byte* to) {
   Records<kForm, kWeights> records(to);
   for (std::int64_t k = 0; k < depth; k += kRunLength) {
     const Run<Floats8> x = load_run(row + k, depth - k);
-    add_scaled(records, x,
-               largest(larger(larger_bits(magnitudes(x.a), magnitudes(x.b)),
-                              larger_bits(magnitudes(x.c), magnitudes(x.d)))));
+    const float range = largest(larger(larger_bits(magnitudes(x.a), magnitudes(x.b)),
+                                       larger_bits(magnitudes(x.c), magnitudes(x.d))));
+    records.add(quantized(x, range));
+    records.end_sum(scale_of(range));
   }
 }
 
 // vpmaddubsw adds two products of up to 255·|a| with saturation, so the two that it pairs may have
-// magnitudes that add up to 128. Rounding adds at most 1 to that, and 2 to the norm of 16.
+// magnitudes that add up to 128. Rounding adds at most 1 to that.
+HWY_INLINE float bounded_range(const Span& x) {
+  const auto pairs = [](const Run<Floats8>& run) HWY_ATTR {
+    return larger_bits(magnitudes(run.a) + magnitudes(run.b),
+                       magnitudes(run.c) + magnitudes(run.d));
+  };
+  const float range = largest(larger(pairs(x[0]), pairs(x[1])));
+  if (HWY_UNLIKELY(!is_ordinary(range))) return range;
+  constexpr float kPerNorm = 1 / (core::kMaxRowNorm - core::kRoundingNorm);
+  return range * std::max(larger_norm(x, 127 / range) * kPerNorm, 1.0F);
+}
+
 template <RowForm kForm>
 void bounded_row(const std::byte* from, std::int64_t depth, std::byte* to) {
+  // Finding a range is one long chain of dependent steps, so several are found at a time.
+  constexpr std::int64_t kSpans = 16;
   const auto* const row = reinterpret_cast<const float*>(from);
-  Words8 pairs{};
-  for (std::int64_t k = 0; k < depth; k += kRunLength) {
-    const Run<Floats8> x = load_run(row + k, depth - k);
-    pairs = larger(
-        pairs, larger_bits(magnitudes(x.a) + magnitudes(x.b), magnitudes(x.c) + magnitudes(x.d)));
-  }
-  float range = largest(pairs);
-  if (is_ordinary(range)) {
-    const float factor = 127 / range;
-    Words8 norms{};
-    for (std::int64_t k = 0; k < depth; k += kRunLength) {
-      norms = larger(norms, as<Words8>(squared_norms(load_run(row + k, depth - k), factor)));
-    }
-    range *= std::max(std::sqrt(largest(norms)) / (core::kMaxRowNorm - 2.01F), 1.0F);
-  }
   Records<kForm, WeightKind::kInt8> records(to);
-  for (std::int64_t k = 0; k < depth; k += kRunLength) {
-    add_scaled(records, load_run(row + k, depth - k), range);
+  for (std::int64_t first = 0; first < depth; first += kSpans * kSpanLength) {
+    const std::int64_t end = std::min(depth, first + kSpans * kSpanLength);
+    float ranges[kSpans];
+    for (std::int64_t i = 0, k = first; k < end; ++i, k += kSpanLength) {
+      ranges[i] = bounded_range(load_span(row + k, depth - k));
+    }
+    for (std::int64_t i = 0, k = first; k < end; ++i, k += kSpanLength) {
+      const Span x = load_span(row + k, depth - k);
+      records.add(quantized(x[0], ranges[i]));
+      if (depth - k > kRunLength) records.add(quantized(x[1], ranges[i]));
+      records.end_sum(scale_of(ranges[i]));
+    }
   }
-  records.finish();
 }
 
 void bf16_row(const std::byte* from, std::int64_t depth, std::byte* to) {

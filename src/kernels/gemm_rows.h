@@ -16,15 +16,16 @@ enum class RowForm : std::uint8_t {
   kFloats,     ///< f32, as it lies.
   kBf16,       ///< 32 of bf16.
   kBytes,      ///< [8][4] of i8.
-  kHalfBytes,  ///< The same, but `start` is two i16: one for each 16 elements.
+  kHalfBytes,  ///< The same, but `start` is two i16: one for each half of the runs.
   kWords,      ///< [2][8][2] of i16: the even bytes of the above, then the odd ones.
 };
 
+/// Only the first of the runs that a kernel sums together has one that counts: each run for grouped
+/// weights, each span for WeightKind::kInt8, and the whole row for WeightKind::kBytes.
 struct RunTrailer {
-  /// What cancels the offset of the weights' bytes: −offset·Σa. Where the weights have no groups
-  /// and `start` is whole, the first run has that of the whole row and the others have 0.
+  /// What cancels the offset of the weights' bytes: −offset·Σa.
   std::uint32_t start;
-  /// The bits of the f32 scale; or in the first run of a row of u8 or i8, the sum of the row.
+  /// The bits of the f32 scale; or for a row of u8 or i8, its sum.
   std::uint32_t scale;
 };
 
@@ -38,7 +39,7 @@ constexpr std::int64_t record_bytes(RowForm form) {
 using RowKernel = void (*)(const std::byte* from, std::int64_t depth, std::byte* to);
 
 /// A row of u8 is moved into the range of i8 by subtracting 128. A row of f32 is quantised with a
-/// scale for each run, or for WeightKind::kInt8 with one; a NaN or infinity makes that scale NaN.
+/// scale for each run, or span; a NaN or infinity makes that scale NaN.
 RowKernel row_kernel(core::Isa isa, DataType type, core::WeightKind weights, RowForm form);
 
 }  // namespace atb::kernels

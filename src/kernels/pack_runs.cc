@@ -208,22 +208,22 @@ void pack_groups(const PanelSource& source, const PackedFormat& format, std::byt
   }
 }
 
-// No scale may be so small that 16 integers pass kMaxWeightNorm. Rounding adds at most 2 to a norm.
+// No scale may be so small that a span passes kMaxWeightNorm.
 void pack_bounded_row(const PanelSource& source, const PackedFormat& format, std::int64_t row,
                       std::byte* panel) {
   Chunks chunks(source);
   float most = 0;
   while (chunks.next()) most = std::max(most, largest_magnitude(chunks.row(0), chunks.count));
   if (most < kTiny) return;
-  Words8 norms{};
+  float norm = 0;
   for (chunks.restart(); chunks.next();) {
-    for (std::int64_t k = 0; k < chunks.count; k += kRunLength) {
-      const Run<Floats8> x = load_run(chunks.row(0) + k, chunks.count - k);
-      norms = larger(norms, as<Words8>(squared_norms(x, 127 / most)));
+    for (std::int64_t k = 0; k < chunks.count; k += core::kSpanLength) {
+      norm =
+          std::max(norm, larger_norm(load_span(chunks.row(0) + k, chunks.count - k), 127 / most));
     }
   }
   const float unclipped = most / 127;
-  const float least = unclipped * (std::sqrt(largest(norms)) / (core::kMaxWeightNorm - 2.01F));
+  const float least = unclipped * (norm / (core::kMaxWeightNorm - core::kRoundingNorm));
   Search search(-127, 127);
   for (int half = 0; half < 2; ++half) {
     const Floats8 around = 1 + (Search::steps(half) - 8) * 0.004F;

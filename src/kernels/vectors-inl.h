@@ -11,6 +11,8 @@
 #endif
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -138,15 +140,30 @@ HWY_INLINE Run<Words8> load_run(const std::byte* x, std::int64_t count, std::byt
                  24)};
 }
 
-/// The squared norm of each half of x·factor, in alternate lanes.
-HWY_INLINE Floats8 squared_norms(const Run<Floats8>& x, float factor) {
-  const Run<Floats8> y{x.a * factor, x.b * factor, x.c * factor, x.d * factor};
-  return sums_of_two(y.a * y.a + y.b * y.b, y.c * y.c + y.d * y.d);
+/// Two runs.
+using Span = std::array<Run<Floats8>, 2>;
+
+/// `count` > 0 floats, or the first 64 of them, and then zeros.
+HWY_INLINE Span load_span(const float* x, std::int64_t count) {
+  return {load_run(x, count), count > 32
+                                  ? load_run(x + 32, count - 32)
+                                  : Run<Floats8>{Floats8{}, Floats8{}, Floats8{}, Floats8{}}};
+}
+
+/// Of x·factor: the norm of its runs' first halves or of their second halves, whichever is larger.
+HWY_INLINE float larger_norm(const Span& x, float factor) {
+  const auto squares = [factor](Floats8 a, Floats8 b) HWY_ATTR {
+    return (a * factor) * (a * factor) + (b * factor) * (b * factor);
+  };
+  const Floats8 sums = sums_of_two(squares(x[0].a, x[0].b) + squares(x[1].a, x[1].b),
+                                   squares(x[0].c, x[0].d) + squares(x[1].c, x[1].d));
+  return std::sqrt(std::max(sums[0], sums[1]));
 }
 
 /// The nearest integers to floats below 2^22.
-HWY_INLINE Words8 rounded(Floats8 x) {
-  return as<Words8>(x + kRounder) - as<std::uint32_t>(kRounder);
+template <class Reals>
+HWY_INLINE auto rounded(Reals x) {
+  return as<Vector<std::uint32_t, sizeof(Reals) / 4>>(x + kRounder) - as<std::uint32_t>(kRounder);
 }
 
 /// The low byte of each element, in the order of a packed run.

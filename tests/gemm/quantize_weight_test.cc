@@ -21,17 +21,6 @@ Tensor bell_shaped(const Dims& shape) {
   return from_doubles(kF32, shape, values);
 }
 
-double largest_norm_of_16(std::span<const double> row) {
-  double most = 0;
-  for (std::size_t first = 0; first < row.size(); first += 16) {
-    double squares = 0;
-    for (std::size_t k = first; k < std::min(first + 16, row.size()); ++k)
-      squares += row[k] * row[k];
-    most = std::max(most, squares);
-  }
-  return std::sqrt(most);
-}
-
 /// The squared error with the scale that sends the largest element to the end of the range; or in
 /// Layout::kInt8, the least above it that surely keeps the norms.
 double error_by_maximum(std::span<const double> part, Layout layout) {
@@ -39,7 +28,8 @@ double error_by_maximum(std::span<const double> part, Layout layout) {
   const double end = is_int4(layout) ? 8 : 128;
   const double scale =
       layout == Layout::kInt8
-          ? std::max(std::abs(peak) / 127, largest_norm_of_16(part) / (core::kMaxWeightNorm - 2.01))
+          ? std::max(std::abs(peak) / 127,
+                     largest_half_norm(part) / (core::kMaxWeightNorm - core::kRoundingNorm))
           : round_to(kBf16, peak / -end);
   double error = 0;
   for (const double x : part) {
@@ -132,11 +122,13 @@ TEST_P(QuantizeWeight, NamesTheRowThatItCannotHold) {
 INSTANTIATE_TEST_SUITE_P(Layouts, QuantizeWeight, testing::ValuesIn(kQuantizedLayouts),
                          [](const auto& layout) { return std::string(to_string(layout.param)); });
 
-TEST(QuantizeWeight, Int8KeepsEach16IntegersWithinTheirNorm) {
+TEST(QuantizeWeight, Int8KeepsTheHalvesOfEachSpanWithinTheirNorm) {
   for (const Tensor& weight :
        {hostile_rows(80), bell_shaped({40, 80}), random_tensor(kF32, {40, 80}, 1)}) {
     const Integers integers = decode(pack_weight(weight, Layout::kInt8)).integers;
-    EXPECT_LE(largest_norm_of_16(Doubles(integers.begin(), integers.end())), core::kMaxWeightNorm);
+    for (auto row = integers.begin(); row != integers.end(); row += 80) {
+      EXPECT_LE(largest_half_norm(Doubles(row, row + 80)), core::kMaxWeightNorm);
+    }
   }
 }
 

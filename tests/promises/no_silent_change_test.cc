@@ -96,7 +96,10 @@ TEST(Explain, ShowsSlowKernels) {
   EXPECT_TRUE(contains(explain(MatmulParam{}, {{integers, integers}}), {"slow", "i32"}));
   for (const Context& context : contexts_per_isa()) {
     const Plan plan = make_operation(SoftmaxParam{})->setup({{matrix(9, 35)}}, context);
-    EXPECT_TRUE(contains(plan.kernels().at(0), {std::string(context.isa())}));
+    // Only GEMM uses the extensions of an instruction set.
+    const std::string isa(context.isa());
+    EXPECT_TRUE(contains(plan.kernels().at(0),
+                         {isa == "avx_vnni" ? "avx2" : isa.substr(0, isa.find('_'))}));
     EXPECT_EQ(static_cast<bool>(contains(plan.explain(), {"slow"})), context.isa() == "portable");
   }
 }

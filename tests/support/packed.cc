@@ -14,6 +14,7 @@ namespace {
 using enum Layout;
 
 constexpr std::int64_t kRun = 32;
+constexpr std::int64_t kSpan = 64;
 
 std::int64_t how_many(std::int64_t size, std::int64_t part) { return (size + part - 1) / part; }
 
@@ -63,23 +64,28 @@ Tensor unpacked_floats(const Tensor& packed) {
   return view(padded, packed.shape(), part_of(strides, 3 - packed.rank(), 3));
 }
 
-/// The step of Layout::kInt8, which keeps any two neighbours within 127 and 16 within a norm.
-double bounded_step(const double* row, std::int64_t depth) {
-  double step = 0;
-  for (std::int64_t first = 0; first < depth; first += 16) {
-    std::array<double, 16> sizes{};
-    double squares = 0;
-    for (std::int64_t k = first; k < std::min(first + 16, depth); ++k) {
-      sizes[k - first] = std::abs(row[k]);
-      squares += row[k] * row[k];
-    }
-    std::ranges::sort(sizes);
-    step = std::max({step, (sizes[14] + sizes[15]) / 127, std::sqrt(squares) / 156});
+/// The step of a span of Layout::kInt8, which keeps elements 8 apart within 127 together, and the
+/// halves within a norm.
+double bounded_step(std::span<const double> span) {
+  double pairs = 0;
+  for (std::size_t k = 0; k < span.size(); ++k) {
+    const std::size_t other = k ^ 8U;
+    pairs = std::max(pairs, std::abs(span[k]) + (other < span.size() ? std::abs(span[other]) : 0));
   }
-  return step;
+  return std::max(pairs / 127, largest_half_norm(span) / 156);
 }
 
+std::int64_t sharing_a_scale(Layout layout) { return layout == kInt8 ? kSpan : kRun; }
+
 }  // namespace
+
+double largest_half_norm(std::span<const double> row) {
+  Doubles squares(2 * how_many(std::ssize(row), kSpan));
+  for (std::int64_t k = 0; k < std::ssize(row); ++k) {
+    squares[k / kSpan * 2 + k % kRun / 16] += row[k] * row[k];
+  }
+  return std::sqrt(std::ranges::max(squares));
+}
 
 std::int64_t group_of(Layout layout) {
   if (layout == kInt8Group32 || layout == kInt4Group32) return 32;
@@ -153,14 +159,14 @@ Doubles rounding_errors(const Doubles& rows, std::int64_t depth, Layout layout) 
   constexpr double kHalf = 0.5001;
   Doubles errors(rows.size());
   if (layout == kStrided || layout == kPacked) return errors;
-  const std::int64_t length = layout == kInt8 ? depth : kRun;
+  const std::int64_t length = sharing_a_scale(layout);
   for (std::int64_t start = 0; start < std::ssize(rows); start += depth) {
     for (std::int64_t k = 0; k < depth; k += length) {
       const double* part = &rows[start + k];
       const std::int64_t count = std::min(length, depth - k);
       const auto [low, high] = std::minmax_element(part, part + count);
       const double step =
-          layout == kInt8 ? bounded_step(part, count) : std::max(-*low, *high) / 127;
+          layout == kInt8 ? bounded_step({part, part + count}) : std::max(-*low, *high) / 127;
       std::fill_n(&errors[start + k], count, kHalf * step);
     }
   }
@@ -170,14 +176,14 @@ Doubles rounding_errors(const Doubles& rows, std::int64_t depth, Layout layout) 
 // Whatever shares a scale has one ±127. In Layout::kInt8 that is alone among its 16, and the rest
 // are small enough for the bounds on pairs and norms.
 Tensor lossless_rows(const Dims& shape, Layout layout, std::uint64_t seed) {
-  const double most = layout == kInt8 ? 39 : 127;
+  const double most = layout == kInt8 ? 22 : 127;
   Doubles values = to_doubles(random_tensor(DataType::kI8, shape, seed, -most, most));
   std::mt19937_64 engine(seed);
   const auto below = [&](std::int64_t count) {
     return static_cast<std::int64_t>(engine() % count);
   };
   const std::int64_t depth = shape.back();
-  const std::int64_t length = layout == kInt8 ? depth : kRun;
+  const std::int64_t length = sharing_a_scale(layout);
   for (std::int64_t start = 0; start < std::ssize(values); start += depth) {
     for (std::int64_t k = 0; k < depth; k += length) {
       double* part = &values[start + k];

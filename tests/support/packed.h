@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "atb/tensor.h"
@@ -19,6 +20,9 @@ inline constexpr std::array kQuantizedLayouts = {
 /// How many elements share a scale, or 0 if the layout has no groups.
 std::int64_t group_of(Layout layout);
 bool is_int4(Layout layout);
+
+/// What Layout::kInt8 bounds: the norm of the first halves of a span's runs, or of the second.
+double largest_half_norm(std::span<const double> row);
 
 /// A packed weight of bytes or a quantised one, element by element in row-major order.
 struct Decoded {
