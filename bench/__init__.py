@@ -1,4 +1,4 @@
-"""Compares atb with ONNX Runtime, OpenVINO and PyTorch. Run it with `./dev bench`."""
+"""Compares atb with ONNX Runtime, OpenVINO, PyTorch and llama.cpp. Run it with `./dev bench`."""
 
 import os
 

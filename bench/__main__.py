@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from bench import encoders, int8, kernels, memory, operators, overhead, plugins
-from bench.options import PEERS, Options, parse
+from bench import decoders, encoders, int8, kernels, memory, operators, overhead, plugins
+from bench.options import LLAMA_CPP, PEERS, Options, parse
 from bench.race import Track
 from tools.shell import Failure, say
 
@@ -18,6 +18,7 @@ SUITES = {
     "encoder": encoders.encoder,
     "mixed": encoders.mixed,
     "int8": int8.int8,
+    "decoder": decoders.decoder,
     "gemm": operators.gemm,
     "kernels": kernels.kernels,
     "streaming": operators.streaming,
@@ -36,7 +37,7 @@ def run(options: Options) -> None:
     versions = [
         f"{name} {importlib.metadata.version(package)}"
         for package, name in PEERS.items()
-        if name in options.peers
+        if name in options.peers and name != LLAMA_CPP  # That one is installed by its suite.
     ]
     print(f"{cpu[1] if cpu else platform.machine()}, {context.threads} cores, {context.isa}.")
     print(f"{', '.join([f'atb {atb.__version__}', *versions])}.")

@@ -1,4 +1,4 @@
-"""Compares atb with ONNX Runtime, OpenVINO and PyTorch, and prints Markdown tables."""
+"""Compares atb with ONNX Runtime, OpenVINO, PyTorch and llama.cpp, and prints Markdown tables."""
 
 import argparse
 import re
@@ -11,6 +11,7 @@ SUITES = (
     "encoder",
     "mixed",
     "int8",
+    "decoder",
     "gemm",
     "kernels",
     "streaming",
@@ -19,7 +20,13 @@ SUITES = (
     "plugins",
 )
 ATB, ONNX_RUNTIME, OPENVINO, PYTORCH = "atb", "ONNX Runtime", "OpenVINO", "PyTorch"
-PEERS = {"onnxruntime": ONNX_RUNTIME, "openvino": OPENVINO, "torch": PYTORCH}
+LLAMA_CPP = "llama.cpp"
+PEERS = {
+    "onnxruntime": ONNX_RUNTIME,
+    "openvino": OPENVINO,
+    "torch": PYTORCH,
+    "llama.cpp": LLAMA_CPP,
+}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from bench.ceilings import Ceilings, measure_ceilings
-from bench.options import ATB
+from bench.options import ATB, LLAMA_CPP
 from bench.race import Contestant, Timing, Track
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -86,7 +86,7 @@ def race_table(title: str, cases: Iterable[Case], track: Track) -> None:
     if not wanted:
         return
     ceilings = measure_ceilings(track.options.build, track.threads)
-    libraries = [ATB, *track.options.peers]
+    libraries = [ATB, *(peer for peer in track.options.peers if peer != LLAMA_CPP)]
     table = Table(
         f"{title}, {on_threads(track.threads)} (ceilings: {ceilings})",
         ["Case", *libraries, "Fastest peer ÷ atb", "Target", "Met", "atb's share of ceiling"],

@@ -3,6 +3,7 @@
 import functools
 import platform
 import re
+from collections.abc import Iterator
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -14,14 +15,23 @@ SOURCE = f"the Python {platform.python_version()} documentation (pydoc_data.topi
 _EVALUATED, _CALIBRATED = 200, 300  # The second is NNCF's default.
 
 
-@functools.cache
-def _shuffled() -> list[str]:
-    found = set()
+def _paragraphs() -> Iterator[str]:
     for text in topics.values():
         for paragraph in text.split("\n\n"):
             # Code is indented, and headings and tables have rules.
             if not paragraph.startswith(" ") and not re.search(r"([-=*~])\1\1", paragraph):
-                found.update(re.split(r"(?<=[a-z)\"]\.) (?=[A-Z])", " ".join(paragraph.split())))
+                yield " ".join(paragraph.split())
+
+
+def running_text() -> str:
+    return "\n\n".join(dict.fromkeys(_paragraphs()))
+
+
+@functools.cache
+def _shuffled() -> list[str]:
+    found = set()
+    for paragraph in _paragraphs():
+        found.update(re.split(r"(?<=[a-z)\"]\.) (?=[A-Z])", paragraph))
     prose = sorted(text for text in found if re.fullmatch(r"[A-Z]\S*( \S+){2,}\.", text))
     return [prose[index] for index in np.random.default_rng(0).permutation(len(prose))]
 

@@ -41,6 +41,7 @@ expr::Expr whole_epilogue(const Product& product, const Value& output,
     return expr.input(reads.size() - kFirstOperand);
   };
   std::vector<expr::Id> inputs{expr.input(0)};
+  const expr::Id second_half = product.gated ? operand({}) : 0;  // The driver supplies it.
   for (const Value& value : then.operands) inputs.push_back(operand(value));
   expr::Id& result = inputs[0];
   const auto add = [&](const Value& value) {
@@ -49,6 +50,7 @@ expr::Expr whole_epilogue(const Product& product, const Value& output,
   if (!is_exact(product)) {
     if (product.accumulate) add(output);
     result = apply_activation(expr, product.activation, result);
+    if (product.gated) result = expr.apply(expr::Op::kMul, {result, second_half});
     if (product.residual.present()) add(product.residual);
   }
   if (size_of(product.type) != 4 && !product.scale.present())
@@ -65,6 +67,7 @@ std::string detail_text(const Product& product) {
   if (product.activation != Activation::kNone) {
     text += " + " + std::get<std::string>(Field<Activation>::get(product.activation));
   }
+  if (product.gated) text += " + gate";
   if (product.residual.present()) text += " + residual";
   return text;
 }
@@ -248,6 +251,7 @@ void add_product(Builder& builder, const Product& product, const runtime::Epilog
     problem = describe_problem(step.reads, output, depth);
   }
   problem.a_type = a_type;
+  problem.gated = product.gated;
   if (expr.nodes().size() > 1) problem.epilogue = &expr;
   problem.accumulate = product.accumulate && is_exact(product);
   problem.relu = product.activation == Activation::kRelu;

@@ -29,6 +29,9 @@ struct Product {
   runtime::Value scale{};
   runtime::Value d_zero{};
   Activation activation = Activation::kNone;
+  /// For floats, with a result whose columns are whole panels: b has twice as many, and the bias is
+  /// the first half of a contiguous f32 one. The activated first half is multiplied by the second.
+  bool gated = false;
   bool accumulate = false;
   std::optional<std::int64_t> min{};
   std::optional<std::int64_t> max{};

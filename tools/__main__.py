@@ -66,7 +66,7 @@ def main() -> None:
     checks = commands.add_parser("lint", help="check style, types and layers")
     checks.add_argument("check", nargs="*", type=_one_of(lint.CHECKS), help=", ".join(lint.CHECKS))
     commands.add_parser("format", help="format all C++ and Python in place")
-    commands.add_parser("bench", help="compare with ONNX Runtime, OpenVINO and PyTorch")
+    commands.add_parser("bench", help="compare with ONNX Runtime, OpenVINO, PyTorch and llama.cpp")
 
     if sys.argv[1:2] == ["bench"]:
         return bench(sys.argv[2:])

@@ -1,7 +1,7 @@
 """The virtual environment, shared by every clone. Each command adds only the packages it needs."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tools.paths import BIN, PYTHON, ROOT, VENV
@@ -10,7 +10,7 @@ from tools.shell import run, say
 # Every package's version, those of indirect dependencies too.
 VERSIONS = ROOT / "tools" / "versions.txt"
 
-BUILD = ["nanobind", "huggingface-hub", "numpy", "tokenizers", "tqdm"]
+BUILD = ["nanobind", "huggingface-hub", "jinja2", "numpy", "tokenizers", "tqdm"]
 FORMAT = ["clang-format", "ruff"]
 LINT = [*BUILD, *FORMAT, "clang-tidy", "mypy"]
 TEST = [*BUILD, "pytest", "safetensors", "sentence-transformers", "torch", "transformers"]
@@ -21,7 +21,7 @@ def create(folder: Path) -> None:
     run(sys.executable, "-m", "venv", "--clear", folder)
 
 
-def install(packages: Iterable[str]) -> None:
+def install(packages: Iterable[str], env: Mapping[str, str] | None = None) -> None:
     """Takes a moment, and no network, when they are all there."""
     # The link dangles once the interpreter that made the environment is gone.
     if not PYTHON.exists() or not (BIN / "pip").exists():
@@ -30,4 +30,10 @@ def install(packages: Iterable[str]) -> None:
     if not (BIN / "uv").exists():
         run(PYTHON, "-m", "pip", "install", "--quiet", "--constraint", VERSIONS, "uv", chatter=True)
     options = ["--system-certs", "--python", PYTHON, "--constraints", VERSIONS.relative_to(ROOT)]
-    run(BIN / "uv", "pip", "install", *map(str, options), *packages, chatter=True)
+    run(BIN / "uv", "pip", "install", *map(str, options), *packages, env=env, chatter=True)
+
+
+def install_llama_cpp() -> None:
+    """Compiles it for this CPU, which takes some minutes. A prebuilt one would be slower."""
+    packages = ["gguf", "llama-cpp-python", "--no-binary", "llama-cpp-python"]
+    install(packages, {"CMAKE_ARGS": "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"})

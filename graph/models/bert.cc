@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/fail.h"
+#include "graph/models/settings.h"
 
 namespace atb::models {
 
@@ -59,38 +60,12 @@ constexpr BertNames kDistilBert{.layers = "n_layers",
 constexpr std::int64_t kMaxSize = std::numeric_limits<std::int32_t>::max();
 constexpr float kDefaultEpsilon = 1e-12F;
 
-Activation read_activation(const Json& name) {
-  using enum Activation;
-  if (!name.present()) return kGelu;
-  return name.choose<Activation>({{"gelu", kGelu},
-                                  {"gelu_python", kGelu},
-                                  {"gelu_new", kGeluTanh},
-                                  {"gelu_fast", kGeluTanh},
-                                  {"gelu_accurate", kGeluTanh},
-                                  {"gelu_pytorch_tanh", kGeluTanh},
-                                  {"gelu_python_tanh", kGeluTanh},
-                                  {"quick_gelu", kGeluQuick},
-                                  {"relu", kRelu},
-                                  {"silu", kSilu},
-                                  {"swish", kSilu},
-                                  {"sigmoid", kSigmoid},
-                                  {"tanh", kTanh},
-                                  {"linear", kNone}});
-}
-
 void refuse_variants(const Json& config) {
   config["position_embedding_type"].expect({"absolute"});
-  const auto refuse_if_set = [](const Json& setting, const char* advice) {
-    if (setting.truthy()) setting.fail(ErrorCode::kUnsupported, advice);
-  };
   for (const char* key : {"is_decoder", "is_causal", "add_cross_attention"}) {
     refuse_if_set(config[key], "an Encoder attends both ways within one sequence");
   }
-  refuse_if_set(config["pruned_heads"], "atb supports only layers with all their heads");
-  refuse_if_set(config["quantization_config"], "atb supports f32, f16 or bf16 checkpoints");
-  for (const char* key : {"AutoModel", "AutoModelForSequenceClassification"}) {
-    refuse_if_set(config["auto_map"][key], "atb cannot run a model that brings its own code");
-  }
+  refuse_altered_model(config, {"AutoModel", "AutoModelForSequenceClassification"});
 }
 
 std::int64_t read_labels(const Json& config) {
@@ -174,15 +149,12 @@ BertConfig read_bert_config(const Json& config) {
   result.intermediate = config[names.intermediate].integer(1);
   result.vocabulary = config["vocab_size"].integer(1);
   result.positions = config["max_position_embeddings"].integer(1);
-  result.activation = read_activation(config[names.activation]);
+  result.activation = read_activation(config[names.activation], Activation::kGelu);
   result.labels = read_labels(config);
   result.epsilon = kDefaultEpsilon;
   if (&names != &kDistilBert) {
     result.types = config["type_vocab_size"].integer(1, kMaxSize, 2);
-    const Json setting = config["layer_norm_eps"];
-    const double epsilon = setting.number(kDefaultEpsilon);
-    if (epsilon < 0 || epsilon > 1) setting.fail(ErrorCode::kBadFile, "expected from 0 to 1");
-    result.epsilon = static_cast<float>(epsilon);
+    result.epsilon = read_epsilon(config["layer_norm_eps"], kDefaultEpsilon);
   }
   if (&names == &kRoberta) {
     result.padding = static_cast<std::int32_t>(config["pad_token_id"].integer(0, kMaxSize - 1, 1));

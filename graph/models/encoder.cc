@@ -51,8 +51,8 @@ class Encoder::Model {
   Model(const std::filesystem::path& folder, const Context& context, const EncoderOptions& options)
       : context_(context), batch_tokens_(options.batch_tokens) {
     check_options(options);
-    const auto type =
-        core::on_behalf_of("Encoder", [&] { return models::WeightType::named(options.weights); });
+    const auto type = core::on_behalf_of(
+        "Encoder", [&] { return models::WeightType::named(options.weights, Layout::kInt8); });
     const models::SentenceModules modules(folder);
     const auto json = models::Json::read(modules.transformer_folder() / "config.json");
     config_ = models::read_bert_config(json);

@@ -119,6 +119,8 @@ bool Json::truthy() const {
 
 bool Json::is_string() const { return present() && value_->is_string(); }
 
+bool Json::is_array() const { return value_ != nullptr && value_->is_array(); }
+
 Json Json::child(const Value* value, std::string path) const {
   Json result;
   result.document_ = document_;

@@ -41,6 +41,7 @@ class Json {
   /// True as Python sees it: present, and not false, 0 or empty.
   bool truthy() const;
   bool is_string() const;
+  bool is_array() const;
 
   /// A member of an object. Every member of something absent is absent.
   Json operator[](std::string_view key) const;

@@ -9,13 +9,13 @@
 
 namespace atb::models {
 
-WeightType WeightType::named(std::string_view name) {
+WeightType WeightType::named(std::string_view name, Layout int8) {
   if (name.empty()) return {};
   for (const DataType dtype : {DataType::kF32, DataType::kF16, DataType::kBf16}) {
     if (name == to_string(dtype)) return {dtype};
   }
-  if (name == "int8") return {.layout = Layout::kInt8};
-  if (name == "int4") return {.layout = Layout::kInt4Group32};
+  if (name == "int8") return {.layout = int8};
+  if (name == "int4") return {.layout = Layout::kInt4Group32, .table_layout = int8};
   core::fail(ErrorCode::kUnsupported, "weights is ", core::quote(name),
              "; give 'f32', 'f16', 'bf16', 'int8' or 'int4', or leave it out for the "
              "checkpoint's own type");
@@ -36,19 +36,33 @@ std::string WeightedGraph::embedding(const Checkpoint& weights, const Module& mo
   Tensor table = weights.weight(module.key + ".weight", shape);
   // Fewer rows than a panel would gain nothing.
   if (core::is_quantized(weights_.layout) && shape[0] >= core::kPanelWidth) {
-    table = held(module.key, table, {.layout = Layout::kInt8});
+    table = held(module.key, table, {.layout = weights_.table_layout});
   }
-  std::string rows =
-      node(module.name, GatherParam{}, {constant(module.name + ".weight", table), indices});
-  if (table.dtype() == DataType::kF32) return rows;
-  return node(module.name + ".f32", CastParam{.to = DataType::kF32}, {rows});
+  return rows_of(module.name, constant(module.name + ".weight", std::move(table)), indices);
+}
+
+std::string WeightedGraph::shared_embedding(const Checkpoint& weights, const Module& module,
+                                            const std::string& indices, const Dims& shape) {
+  return rows_of(module.name, table_weight(weights, module, shape), indices);
+}
+
+std::string WeightedGraph::head(const Checkpoint& weights, const Module& module,
+                                const std::string& x, const Dims& shape) {
+  return node("logits", LinearParam{}, {x, table_weight(weights, module, shape)});
 }
 
 std::string WeightedGraph::linear(const Checkpoint& weights, const Module& module,
                                   const std::string& x, const Projection& projection) {
-  Tensor weight =
-      held(module.key, weights.weight(module.key + ".weight", {projection.to, projection.from}),
-           weights_);
+  const Dims shape{projection.to, projection.from};
+  Tensor weight = weights.weight(module.key + ".weight",
+                                 projection.transposed ? Dims{shape[1], shape[0]} : shape);
+  if (projection.transposed) {
+    weight = {weight.dtype(),
+              shape,
+              weight.data(),
+              {.strides = {1, shape[0]}, .owner = weight.owner(), .read_only = true}};
+  }
+  weight = held(module.key, weight, weights_);
   std::string bias;
   if (projection.bias) {
     bias = constant(module.name + ".bias",
@@ -56,6 +70,39 @@ std::string WeightedGraph::linear(const Checkpoint& weights, const Module& modul
   }
   return node(module.name, LinearParam{.activation = projection.activation},
               {x, constant(module.name + ".weight", std::move(weight)), bias, projection.residual});
+}
+
+std::string WeightedGraph::gated_linear(const Checkpoint& weights, const Module& module,
+                                        const std::string& up_key, const std::string& x,
+                                        const Projection& projection) {
+  const auto stacked = [&](const char* suffix, const Dims& shape) {
+    std::vector halves{weights.weight(module.key + suffix, shape),
+                       weights.weight(up_key + suffix, shape)};
+    if (halves[0].dtype() != halves[1].dtype()) {
+      for (Tensor& half : halves) half = copy_as(DataType::kF32, half);
+    }
+    return make_operation(ConcatParam{})->run(halves, context_).front();
+  };
+  Tensor weight = held(module.key, stacked(".weight", {projection.to, projection.from}), weights_);
+  std::string bias;
+  if (projection.bias) {
+    bias =
+        constant(module.name + ".bias", copy_as(DataType::kF32, stacked(".bias", {projection.to})));
+  }
+  return node(module.name, GatedLinearParam{.activation = projection.activation},
+              {x, constant(module.name + ".weight", std::move(weight)), bias});
+}
+
+void WeightedGraph::split(const std::string& x, const std::vector<std::string>& names) {
+  param_.nodes.push_back(
+      {SplitParam{.axis = -1, .parts = std::ssize(names)}, {x}, names, x + ".split"});
+}
+
+std::string WeightedGraph::rms_norm(const Checkpoint& weights, const Module& module,
+                                    const std::string& x, std::int64_t size, float epsilon) {
+  Tensor weight = copy_as(DataType::kF32, weights.weight(module.key + ".weight", {size}));
+  return node(module.name, RmsNormParam{.epsilon = epsilon},
+              {x, constant(module.name + ".weight", std::move(weight))});
 }
 
 std::string WeightedGraph::layer_norm(const Checkpoint& weights, const Module& module,
@@ -83,6 +130,21 @@ std::string WeightedGraph::constant(const std::string& name, Tensor tensor) {
   bytes_ += core::checked_bytes(tensor.dtype(), tensor.shape(), tensor.layout());
   param_.constants[name] = std::move(tensor);
   return name;
+}
+
+std::string WeightedGraph::table_weight(const Checkpoint& weights, const Module& module,
+                                        const Dims& shape) {
+  std::string name = module.name + ".weight";
+  if (param_.constants.contains(name)) return name;
+  return constant(name, held(module.key, weights.weight(module.key + ".weight", shape),
+                             {weights_.dtype, weights_.table_layout}));
+}
+
+std::string WeightedGraph::rows_of(const std::string& name, const std::string& table,
+                                   const std::string& indices) {
+  std::string rows = node(name, GatherParam{}, {table, indices});
+  if (param_.constants.at(table).dtype() == DataType::kF32) return rows;
+  return node(name + ".f32", CastParam{.to = DataType::kF32}, {rows});
 }
 
 Tensor WeightedGraph::copy_as(DataType dtype, const Tensor& tensor) const {

@@ -26,15 +26,18 @@ struct Projection {
   Activation activation = Activation::kNone;
   std::string residual{};
   bool bias = true;
+  /// The checkpoint has the weight as [from, to].
+  bool transposed = false;
 };
 
 /// How weight matrices are held.
 struct WeightType {
-  /// Of EncoderOptions::weights. Throws for any other name.
-  static WeightType named(std::string_view name);
+  /// Of EncoderOptions::weights, where "int8" means `int8`. Throws for any other name.
+  static WeightType named(std::string_view name, Layout int8);
 
   DataType dtype = DataType::kNone;  ///< kNone keeps the checkpoint's.
   Layout layout = Layout::kStrided;  ///< Or a quantised one.
+  Layout table_layout = layout;      ///< For tables of embeddings, and heads.
 
   /// For a model's last few rows, where quantising would cost precision and gain nothing.
   WeightType unquantized() const { return {dtype}; }
@@ -52,8 +55,22 @@ class WeightedGraph {
   /// Rows of a table, which stays mapped unless the weights are quantised.
   std::string embedding(const Checkpoint& weights, const Module& module, const std::string& indices,
                         const Dims& shape);
+  /// The same, from a table that is held as a weight, for `head` to share.
+  std::string shared_embedding(const Checkpoint& weights, const Module& module,
+                               const std::string& indices, const Dims& shape);
+  /// Logits, by the table of the module. That is loaded unless shared_embedding did so.
+  std::string head(const Checkpoint& weights, const Module& module, const std::string& x,
+                   const Dims& shape);
   std::string linear(const Checkpoint& weights, const Module& module, const std::string& x,
                      const Projection& projection);
+  /// activation(gate(x)) · up(x), where `up_key` is to the second what module.key is to the first.
+  std::string gated_linear(const Checkpoint& weights, const Module& module,
+                           const std::string& up_key, const std::string& x,
+                           const Projection& projection);
+  /// Equal parts of the last axis, one for each name.
+  void split(const std::string& x, const std::vector<std::string>& names);
+  std::string rms_norm(const Checkpoint& weights, const Module& module, const std::string& x,
+                       std::int64_t size, float epsilon);
   /// Normalises x + residual.
   std::string layer_norm(const Checkpoint& weights, const Module& module, const std::string& x,
                          std::int64_t size, float epsilon, const std::string& residual = {});
@@ -66,6 +83,9 @@ class WeightedGraph {
 
  private:
   std::string constant(const std::string& name, Tensor tensor);
+  std::string table_weight(const Checkpoint& weights, const Module& module, const Dims& shape);
+  std::string rows_of(const std::string& name, const std::string& table,
+                      const std::string& indices);
   Tensor copy_as(DataType dtype, const Tensor& tensor) const;
   Tensor held(const std::string& key, const Tensor& weight, WeightType type) const;
 

@@ -22,7 +22,8 @@ struct Job {
 };
 
 bool has_weight(const Node& node) {
-  return is_gemm(node) || runtime::param_of<QuantizedLinearParam>(*node.op) != nullptr;
+  return is_gemm(node) || runtime::param_of<GatedLinearParam>(*node.op) != nullptr ||
+         runtime::param_of<QuantizedLinearParam>(*node.op) != nullptr;
 }
 
 bool can_pack(const Tensor& tensor) {

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "atb/context.h"
+#include "atb/decoder.h"
 #include "atb/dlpack.h"
 #include "atb/encoder.h"
 #include "atb/error.h"
 #include "atb/gemm.h"
+#include "atb/generator.h"
 #include "atb/graph.h"
 #include "atb/infer_op_params.h"
+#include "atb/kv_cache.h"
 #include "atb/operation.h"
 #include "atb/pack_weight.h"
 #include "atb/plugin_check.h"

@@ -51,6 +51,15 @@ struct LinearParam {
   Activation activation = Activation::kNone;
 };
 
+/// y = activation(x·gateᵀ + gate's bias) · (x·upᵀ + up's bias), as one GEMM: SwiGLU with kSilu, and
+/// GeGLU with a GELU.
+/// x [..., K], weight [2·N, K] (the rows of gate, then those of up; dense, packed or quantised),
+/// bias? [2·N] → y [..., N] of x's type. Each is any float type.
+struct GatedLinearParam {
+  static constexpr std::string_view kType = "GatedLinear";
+  Activation activation = Activation::kSilu;
+};
+
 /// s = (x − x_zero_point)·(weight − weight_zero_point)ᵀ + bias, exactly, in i32.
 /// Without a scale, y = s. With one, y = clamp(round(s·scale) + y_zero_point), where s and the
 /// product are rounded to f32 and ties go to even; y has the type of y_zero_point, or else of x.
@@ -223,6 +232,95 @@ struct AttentionParam {
   /// The last query sees every key, and each query before it sees one fewer.
   bool causal = false;
   std::optional<float> scale{};  ///< The default is 1/√D.
+};
+
+/// How a model's frequencies f = base^(−2·i / size) are lowered for a longer context.
+enum class RopeScaling : std::uint8_t {
+  kNone,
+  kLinear,  ///< All are divided by `factor`.
+  /// Those that turn fewer than `low_turns` times in `original_length` positions are divided by
+  /// `factor`, those that turn more than `high_turns` times are kept, and those between are blended
+  /// linearly in their turns.
+  kLlama3,
+  /// The same, but blended linearly in i, and the table is multiplied by `amplitude`.
+  kYarn,
+};
+
+/// positions [n] (index) → table [n, size] (f32): the cosines of position·f for each of the
+/// size / 2 frequencies, and then the sines. Each frequency and angle is rounded to f32, as it was
+/// when the models were trained.
+struct RopeTableParam {
+  static constexpr std::string_view kType = "RopeTable";
+  std::int64_t size = 64;  ///< Even, and at most 65,536.
+  float base = 10000;
+  RopeScaling scaling = RopeScaling::kNone;
+  float factor = 1;
+  std::int64_t original_length = 0;
+  float low_turns = 1;                ///< Llama 3's low_freq_factor, and YaRN's beta_slow.
+  std::optional<float> high_turns{};  ///< high_freq_factor, by default 4; beta_fast, by default 32.
+  std::optional<float> amplitude{};   ///< For YaRN, by default 1 + ln(factor) / 10; otherwise 1.
+  bool truncate = true;               ///< YaRN's blend starts and ends at a whole i.
+};
+
+/// Rotates pairs among the first R elements of each head, and copies the rest:
+/// (a, b) → (a·cos − b·sin, b·cos + a·sin). Pair i is elements i and i + R / 2.
+/// x [tokens, heads, D] or [tokens, heads·D] (float), table [rows, R] (float; as RopeTable gives),
+/// positions? [tokens] (index; a negative one counts from the end) → y of x's type and shape.
+/// Token t uses row positions[t] of the table, or without positions row t.
+struct RopeParam {
+  static constexpr std::string_view kType = "Rope";
+  std::int64_t heads = 0;    ///< 0: from a 3-D x, or else 1.
+  bool interleaved = false;  ///< Pair i is elements 2·i and 2·i + 1.
+};
+
+/// Stores the keys and values of new tokens, which are the last of their sequences.
+/// cache (f32, f16, bf16 or i8; shaped by kv_cache_shape; updated), k and v [tokens, kv_heads, D]
+/// or [tokens, kv_heads·D] (float), page_table [sequences, width] (i32), lengths [sequences] (i32),
+/// offsets? → the same cache.
+/// lengths counts the new tokens too. Position p of sequence s lies in page
+/// page_table[s, p / page_tokens]; entries that are not needed may hold anything. An i8 cache has a
+/// scale for each key and each value of each head.
+struct CacheWriteParam {
+  static constexpr std::string_view kType = "CacheWrite";
+};
+
+/// Causal attention of new tokens, after CacheWrite, to all that their sequences have cached.
+/// q [tokens, heads, D] or [tokens, heads·D] (float), cache, page_table, lengths, offsets? (all as
+/// for CacheWrite), slopes? [heads] (float) → y of q's type and shape.
+/// Query head h reads KV head h / (heads / kv_heads). A score is scale·q·k, then capped, and then
+/// for ALiBi less slopes[h] times the distance to the key. Slots that no query sees may hold
+/// anything. A token's bits do not depend on the pages, or on which tokens share its call.
+struct PagedAttentionParam {
+  static constexpr std::string_view kType = "PagedAttention";
+  std::int64_t heads = 0;           ///< 0: from a 3-D q, or else as many as the cache has.
+  std::optional<float> scale{};     ///< The default is 1/√D.
+  std::int64_t window = 0;          ///< A query sees this many keys, its own included. 0 means all.
+  std::optional<float> soft_cap{};  ///< A score s becomes soft_cap·tanh(s / soft_cap).
+};
+
+/// The k greatest elements along `axis`, greatest first. Of equal ones the earlier comes first, and
+/// NaN is greater than any number.
+/// x (float), k? (index [1]; replaces the param) → values of x's type and indices (i64), each
+/// shaped as x with k on `axis`. That axis has fewer than 2^32 elements.
+struct TopKParam {
+  static constexpr std::string_view kType = "TopK";
+  std::int64_t k = 1;
+  std::int64_t axis = -1;
+  bool smallest = false;  ///< The least instead, least first.
+};
+
+/// Draws a token for each row of logits, with that row's own settings.
+/// logits [n, V] (float; V from 1 to 2^24), temperature?, top_k?, top_p?, min_p?,
+/// repetition_penalty?, seed?, draw? (each [] or [n]), history? [n, H] → ids [n] (i32).
+/// The logit of each token in the row's history, up to the first negative one, is divided by
+/// repetition_penalty, or multiplied if it is negative. A temperature of 0 then picks the first
+/// greatest. Any other divides the logits, and three filters keep in turn: the top_k likeliest (0
+/// means all), the fewest likeliest of those that have top_p of their mass, and those with at least
+/// min_p times the greatest probability. An absent setting does nothing, and seed and draw are 0.
+/// The id depends only on the row, its settings, and seed and draw: count the draws of a request.
+/// A row with a NaN, or with nothing but −∞, gives −1.
+struct SampleParam {
+  static constexpr std::string_view kType = "Sample";
 };
 
 /// table (any type; a packed matrix if axis is 0), indices (index, any shape) → y, shaped as table

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/builtin.h"
+#include "ops/heads.h"
 #include "ops/sequences.h"
 #include "runtime/copy_steps.h"
 
@@ -24,15 +25,6 @@ struct Sizes {
   std::int64_t value_size = 0;
   std::int64_t sequences = 0;
 };
-
-/// The size of each of `heads` heads in a [rows, heads, D] or [rows, heads·D] tensor.
-std::int64_t head_size_of(const Value& value, std::int64_t heads) {
-  if (value.rank() == 3 ? value.shape[1] != heads : value.shape[1] % heads != 0) {
-    refuse(describe(value), " must be [rows, ", heads, ", D] or [rows, ", heads, "·D] for ", heads,
-           " heads");
-  }
-  return value.rank() == 3 ? value.shape[2] : value.shape[1] / heads;
-}
 
 void check_sequences(Values inputs, const Sizes& sizes) {
   const Value& mask = inputs[kMask];
@@ -62,28 +54,16 @@ void check_sequences(Values inputs, const Sizes& sizes) {
   }
 }
 
-/// q, k or v as f32 with adjacent elements in each head.
-Value readable(Builder& builder, const Value& input) {
-  const Value value = converted(builder, input, DataType::kF32, "attention computes in f32");
-  if (value.shape.back() <= 1 || value.strides.back() == 1) return value;
-  return contiguous(builder, value, "attention reads heads whose elements are adjacent");
-}
-
 /// What the step needs to know.
 struct AttentionStep {
-  struct Strides {
-    std::int64_t row;
-    std::int64_t head;
-  };
-
   Sizes sizes;
   float scale;
   bool causal;
   std::int64_t tokens;
   std::int64_t keys;
-  Strides q;
-  Strides k;
-  Strides v;
+  HeadStrides q;
+  HeadStrides k;
+  HeadStrides v;
   Value mask;  ///< With four axes.
   std::string_view offsets_name;
   std::string_view kv_offsets_name;
@@ -130,7 +110,7 @@ struct AttentionStep {
     const std::int64_t kv_head = head / (sizes.heads / sizes.kv_heads);
     const std::int64_t row = queries.begin(s) + query;
     const std::int64_t length = cached.length(s);
-    const auto rows = [&](Input input, Strides strides, std::int64_t first, std::int64_t h) {
+    const auto rows = [&](Input input, HeadStrides strides, std::int64_t first, std::int64_t h) {
       return kernels::Rows<const float>{
           call.read<float>(input) + first * strides.row + h * strides.head, strides.row};
     };
@@ -191,9 +171,9 @@ class Attention final : public Builtin<AttentionParam> {
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     const Sizes sizes = sizes_of(inputs);
-    const Value q = readable(builder, inputs[kQ]);
-    const Value k = readable(builder, inputs[kK]);
-    const Value v = readable(builder, inputs[kV]);
+    const Value q = readable_heads(builder, inputs[kQ]);
+    const Value k = readable_heads(builder, inputs[kK]);
+    const Value v = readable_heads(builder, inputs[kV]);
     constexpr std::string_view kReason = "attention reads contiguous offsets";
     const Value offsets = contiguous(builder, inputs[kOffsets], kReason);
     const Value kv_offsets =
@@ -202,18 +182,15 @@ class Attention final : public Builtin<AttentionParam> {
         inputs[kMask].dtype == DataType::kBool
             ? inputs[kMask]
             : converted(builder, inputs[kMask], DataType::kF32, "attention computes in f32");
-    const auto strides = [](const Value& value, std::int64_t size) {
-      return AttentionStep::Strides{value.strides[0], value.rank() == 3 ? value.strides[1] : size};
-    };
     const AttentionStep step{.sizes = sizes,
                              .scale = param().scale.value_or(static_cast<float>(
                                  1 / std::sqrt(static_cast<double>(sizes.head_size)))),
                              .causal = param().causal,
                              .tokens = q.shape[0],
                              .keys = k.shape[0],
-                             .q = strides(q, sizes.head_size),
-                             .k = strides(k, sizes.head_size),
-                             .v = strides(v, sizes.value_size),
+                             .q = head_strides(q, sizes.head_size),
+                             .k = head_strides(k, sizes.head_size),
+                             .v = head_strides(v, sizes.value_size),
                              .mask = with_four_axes(mask),
                              .offsets_name = offsets.name,
                              .kv_offsets_name = kv_offsets.name,
@@ -232,11 +209,7 @@ class Attention final : public Builtin<AttentionParam> {
     const Value& q = inputs[kQ];
     const Value& k = inputs[kK];
     const Value& v = inputs[kV];
-    for (const Value* value : {&q, &k, &v}) {
-      if (value->rank() != 2 && value->rank() != 3) {
-        refuse(describe(*value), " must be [rows, heads, D] or [rows, heads·D]");
-      }
-    }
+    for (const Value* value : {&q, &k, &v}) expect_heads(*value);
     Sizes sizes{.heads = param().heads, .kv_heads = param().kv_heads};
     if (sizes.heads == 0) sizes.heads = q.rank() == 3 ? q.shape[1] : 1;
     if (sizes.heads > 0) sizes.head_size = head_size_of(q, sizes.heads);

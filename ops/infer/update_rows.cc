@@ -14,14 +14,6 @@ namespace {
 
 Dims of_row(const Dims& dims) { return core::sub_dims(dims, 1, dims.size()); }
 
-/// `value`, or a copy if writing to `table` could change it.
-Value apart_from(Builder& builder, const Value& value, const Value& table) {
-  if (value.storage != table.storage) return value;
-  const Value copy = builder.temporary(value.dtype, value.shape, value.name);
-  runtime::add_copy(builder, value, copy, "it shares memory with the table that is updated");
-  return copy;
-}
-
 class UpdateRows final : public Builtin<UpdateRowsParam> {
  public:
   using Builtin::Builtin;

@@ -9,16 +9,19 @@ from atb._atb import (
     Tensor,
     __version__,
     check_operation,
+    kv_cache_shape,
     load_plugin_folders,
     operation_info,
     operation_types,
     pack_weight,
     supported_isas,
 )
+from atb._decoder import Decoder, Generator
 from atb._encoder import Encoder
 from atb._plugins import PluginOperation, load_plugin
 from atb._records import (
     CheckReport,
+    DecoderInfo,
     EncoderInfo,
     Error,
     InputInfo,
@@ -27,6 +30,7 @@ from atb._records import (
     ParamInfo,
     Status,
     TensorDesc,
+    TokenEvent,
     TruncationWarning,
 )
 
@@ -34,9 +38,12 @@ __all__ = [
     "Buffer",
     "CheckReport",
     "Context",
+    "Decoder",
+    "DecoderInfo",
     "Encoder",
     "EncoderInfo",
     "Error",
+    "Generator",
     "Graph",
     "InputInfo",
     "Operation",
@@ -48,9 +55,11 @@ __all__ = [
     "Status",
     "Tensor",
     "TensorDesc",
+    "TokenEvent",
     "TruncationWarning",
     "__version__",
     "check_operation",
+    "kv_cache_shape",
     "load_plugin",
     "load_plugin_folders",
     "operation_info",

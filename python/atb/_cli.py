@@ -9,14 +9,17 @@ import signal
 import sys
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
 import atb
-from atb import _plugin_cli
+from atb import _decoder_cli, _plugin_cli
+from atb._console import note, repeat
+from atb._decoder import is_decoder
 from atb._encoder import truncation
+from atb._hub import find_model
 
 _DEFAULT_BENCH_SHAPES = ["1x16", "1x128", "8x128", "1x512"]
 _MAX_SHAPE_TOKENS = 1 << 24
@@ -59,12 +62,13 @@ def _embed(options: argparse.Namespace) -> None:
         else:
             file = stack.enter_context(open(options.input, "rb"))
             reader = LineReader(file.fileno(), repr(options.input))
+        _find(options)
         encoder = _load(options)
         write = stack.enter_context(open_vectors(options.output, encoder.info.embedding_size))
 
         typed = reader is not None and options.input in (None, "-") and os.isatty(0)
         if typed:
-            _note("type one text a line, and Ctrl-D to finish")
+            note("type one text a line, and Ctrl-D to finish")
         # Vectors that scroll past show the progress themselves, and would break up a bar.
         shown = sys.stderr.isatty() and not typed and bool(options.output or not os.isatty(1))
         bar = stack.enter_context(tqdm(unit=" texts", delay=1, leave=False, disable=not shown))
@@ -85,10 +89,18 @@ def _embed(options: argparse.Namespace) -> None:
             cut += sum(getattr(warning.message, "count", 0) for warning in caught)
             total += len(texts)
     if cut:
-        _note(f"warning: {truncation(cut, total, encoder.info)}")
+        note(f"warning: {truncation(cut, total, encoder.info)}")
+
+
+def _generate(options: argparse.Namespace) -> None:
+    prompt = _decoder_cli.read_prompt(options)
+    _find(options)
+    _decoder_cli.generate(options, prompt)
 
 
 def _explain(options: argparse.Namespace) -> None:
+    if is_decoder(_find(options)):
+        return _decoder_cli.explain(options)
     encoder = _load(options)
     count, length = options.shape or (1, min(128, encoder.info.max_tokens))
     plan = encoder.plan([length] * count, "scores" if encoder.info.labels else "embeddings")
@@ -98,6 +110,8 @@ def _explain(options: argparse.Namespace) -> None:
 def _bench(options: argparse.Namespace) -> None:
     import numpy as np
 
+    if is_decoder(_find(options)):
+        return _decoder_cli.bench(options)
     started = time.perf_counter()
     encoder = _load(options)
     info = encoder.info
@@ -106,10 +120,8 @@ def _bench(options: argparse.Namespace) -> None:
     shapes = options.shape or list(dict.fromkeys(defaults))
     for _, length in shapes:
         encoder.plan([length])  # Refuses a bad shape before any is timed.
-    _note(
-        f"{info.family} with {info.layers} layers of {info.hidden_size}, loaded in {loaded:.2f} s"
-    )
-    _note(f"instruction set {options.context.isa}, threads {options.context.threads}")
+    note(f"{info.family} with {info.layers} layers of {info.hidden_size}, loaded in {loaded:.2f} s")
+    note(f"instruction set {options.context.isa}, threads {options.context.threads}")
 
     compute = encoder.score if info.labels else encoder.embed
     print(f"{'shape':>10} {'median ms':>11} {'fastest ms':>11} {'tokens/s':>10} {'runs':>6}")
@@ -117,7 +129,7 @@ def _bench(options: argparse.Namespace) -> None:
         ids = np.random.default_rng(0).integers(info.vocab_size, size=(count, length)).tolist()
         compute(ids)
         times = []
-        for started in _repeat(options.seconds):
+        for started in repeat(options.seconds):
             compute(ids)
             times.append(time.perf_counter() - started)
         median = float(np.median(times))
@@ -128,20 +140,11 @@ def _bench(options: argparse.Namespace) -> None:
         )
 
 
-def _repeat(seconds: float) -> Iterator[float]:
-    """The time now, at least three times and until `seconds` have passed."""
-    end = time.perf_counter() + seconds
-    count = 0
-    while count < 3 or time.perf_counter() < end:
-        count += 1
-        yield time.perf_counter()
-
-
 def _info(options: argparse.Namespace) -> None:
     for library in options.plugin:
         atb.load_plugin(Path(library))
     for failure in atb.load_plugin_folders():
-        _note(f"warning: {failure.message}")
+        note(f"warning: {failure.message}")
     if options.type:
         _describe(atb.operation_info(options.type))
         return
@@ -179,14 +182,22 @@ def _check_plugin(options: argparse.Namespace) -> None:
 
 def _new_plugin(options: argparse.Namespace) -> None:
     _plugin_cli.new(Path(options.name))
-    _note(f"wrote {options.name!r}; in it, run: cmake -B build && cmake --build build")
+    note(f"wrote {options.name!r}; in it, run: cmake -B build && cmake --build build")
 
 
-def _load(options: argparse.Namespace) -> atb.Encoder:
+def _find(options: argparse.Namespace) -> Path:
+    """Sets `context`, and `model` to its folder."""
     options.context = atb.Context(threads=options.threads)
     # huggingface_hub reads these when it is imported.
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    options.model = find_model(options.model)
+    return Path(options.model)
+
+
+def _load(options: argparse.Namespace) -> atb.Encoder:
+    if getattr(options, "cache", None):
+        raise atb.Error("--cache is for decoders, and this model is not one")
     return atb.Encoder(options.model, weights=options.weights, context=options.context)
 
 
@@ -206,6 +217,13 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         help="f32, f16, bf16, int8 or int4; default: the checkpoint's own type",
     )
 
+    cache = _Parser(add_help=False)
+    cache.add_argument(
+        "--cache",
+        metavar="TYPE",
+        help="of a decoder: f32, f16, bf16 or int8; default: f16 with quantised weights, else f32",
+    )
+
     parser = _Parser(prog="atb", description=atb.__doc__)
     parser.add_argument("--version", action="version", version=f"atb {atb.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -221,16 +239,23 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     )
     embed.set_defaults(command=_embed)
 
-    explain = command("explain", "Show the kernels and memory that a model runs with.", model)
+    generate = command("generate", "Continue a prompt, or answer it.", model, cache)
+    _decoder_cli.add_generate_options(generate)
+    generate.set_defaults(command=_generate)
+
+    explain = command(
+        "explain", "Show the kernels and memory that a model runs with.", model, cache
+    )
     explain.add_argument("--shape", type=_shape, help="SEQUENCESxTOKENS; default: 1x128")
     explain.set_defaults(command=_explain)
 
-    bench = command("bench", "Time a model on random token ids.", model)
+    bench = command("bench", "Time a model on random token ids.", model, cache)
     bench.add_argument(
         "--shape",
         type=_shape,
         action="append",
-        help=f"SEQUENCESxTOKENS, repeatable; default: {' '.join(_DEFAULT_BENCH_SHAPES)}",
+        help=f"SEQUENCESxTOKENS, repeatable; default: {' '.join(_DEFAULT_BENCH_SHAPES)}, "
+        "or for a decoder 1x128 8x128 1x1024",
     )
     bench.add_argument("--seconds", type=_seconds, default=1.0, help="for each shape; default: 1")
     bench.set_defaults(command=_bench)
@@ -242,14 +267,19 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
     _add_plugin_commands(command("plugin", "Start or check a plugin."))
 
-    if arguments[:1] != ["embed"]:
+    with_texts = {"embed": embed, "generate": generate}.get(next(iter(arguments), ""))
+    if with_texts is None:
         return parser.parse_args(arguments)
     # Plain parsing takes no texts after an option, and the intermixed kind mishandles "--".
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    options = embed.parse_intermixed_args(arguments[1:end])
+    options = with_texts.parse_intermixed_args(arguments[1:end])
     options.texts = [*options.texts, *arguments[end + 1 :]]
     if options.texts and options.input is not None:
-        embed.error("give texts or --input, not both")
+        with_texts.error("give texts or --input, not both")
+    if with_texts is generate:
+        if len(options.texts) > 1:
+            generate.error("give one prompt, in quotes")
+        return options
     with contextlib.suppress(OSError):
         if options.input and options.output and os.path.samefile(options.input, options.output):
             embed.error("--output would overwrite --input")
@@ -308,12 +338,8 @@ def _output(path: str) -> str | None:
     return path
 
 
-def _note(message: str) -> None:
-    print("atb:", " ".join(message.splitlines()), file=sys.stderr)
-
-
 def _fail(message: str) -> int:
-    _note(f"error: {message}")
+    note(f"error: {message}")
     return 1
 
 

@@ -1,12 +1,17 @@
 """Finding a model's folder, and downloading it if need be."""
 
+import json
 import os
+from pathlib import Path
+from typing import Any
 
 from atb._records import Error
 
 _FILES = [
+    "chat_template.jinja",
     "config.json",
     "config_sentence_transformers.json",
+    "generation_config.json",
     "merges.txt",
     "model-*.safetensors",
     "model.safetensors",
@@ -32,6 +37,14 @@ def find_model(model: str | os.PathLike[str]) -> str:
     if not isinstance(model, str) or os.path.exists(path) or path.startswith(("/", ".")):
         return path
     return _download(model)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One of the model's JSON files; empty if there is none."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (TypeError, ValueError) as error:
+        raise Error(f"{str(path)!r} is not a valid JSON object: {error}", "bad_file") from error
 
 
 def _download(name: str) -> str:

@@ -1,6 +1,6 @@
 """The exceptions and plain records of the API. The extension module makes instances of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ParamValue = bool | int | float | str | list[int] | None
 
@@ -110,3 +110,29 @@ class EncoderInfo(NamedTuple):
     max_text_tokens: int
     prompt: str
     lower_case: bool
+
+
+class DecoderInfo(NamedTuple):
+    family: str
+    layers: int
+    hidden_size: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocab_size: int
+    max_tokens: int
+    end_tokens: list[int]
+    weight_bytes: int
+    cache_type: str
+    cache_bytes_per_token: int
+
+
+class TokenEvent(NamedTuple):
+    """One new token of one request."""
+
+    request: int
+    token: int
+    finish: str | None
+    """None while more follow; else "end_token", "length", or "nan", which has the token -1."""
+    logits: Any
+    """A [vocab_size] array if the step was asked for them, or else None."""

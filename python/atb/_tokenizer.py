@@ -1,6 +1,5 @@
 """Texts to token ids, as transformers and sentence-transformers do it."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import tokenizers
 from tokenizers import implementations, normalizers, processors
 
+from atb._hub import read_settings
 from atb._records import EncoderInfo, Error
 
 # Texts per call of the tokeniser, which keeps about 100 bytes a token and cannot be interrupted.
@@ -36,7 +36,7 @@ class Tokenizer:
     def __init__(self, info: EncoderInfo, *, parallel: bool) -> None:
         folder = Path(info.tokenizer_folder)
         try:
-            config = _read_config(folder / "tokenizer_config.json")
+            config = read_settings(folder / "tokenizer_config.json")
             self._tokenizer = _load(folder, config)
             _set_normalizer(self._tokenizer, config, info.lower_case)
             # Only BERT's tokeniser hands token types to its model.
@@ -119,13 +119,6 @@ class Tokenizer:
         for positions, count in ((shorter, share), (longer, room - share)):
             kept += positions[len(positions) - count :] if self._cut_left else positions[:count]
         return sorted(kept)
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (TypeError, ValueError) as error:
-        raise Error(f"{str(path)!r} is not a valid JSON object: {error}", "bad_file") from error
 
 
 def _load(folder: Path, config: dict[str, Any]) -> Any:

@@ -41,6 +41,27 @@ std::vector<std::int64_t> to_integers(nb::handle values, std::string_view what) 
   return result;
 }
 
+std::vector<std::int32_t> to_tokens(nb::handle given, const std::string& what) {
+  // Far quicker than making an object for each element of an array.
+  const nb::object values =
+      nb::hasattr(given, "tolist") ? given.attr("tolist")() : nb::borrow(given);
+  const std::string each = "an item of " + what;
+  std::vector<std::int32_t> tokens;
+  for (const nb::handle item : to_items(values, what, "a list of integers")) {
+    tokens.push_back(static_cast<std::int32_t>(to_integer(item, each, INT32_MIN, INT32_MAX)));
+  }
+  return tokens;
+}
+
+double to_number(nb::handle value, std::string_view what) {
+  const double number = PyBool_Check(value.ptr()) ? -1 : PyFloat_AsDouble(value.ptr());
+  if (PyBool_Check(value.ptr()) || PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    refuse_type(value, what, "a number");
+  }
+  return number;
+}
+
 std::string to_text(nb::handle value, std::string_view what) {
   if (!PyUnicode_Check(value.ptr())) refuse_type(value, what, "a str");
   Py_ssize_t size = 0;

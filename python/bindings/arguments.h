@@ -32,6 +32,8 @@ std::optional<std::int64_t> try_integer(nb::handle value);
 std::int64_t to_integer(nb::handle value, std::string_view what, std::int64_t min = INT64_MIN,
                         std::int64_t max = INT64_MAX);
 std::vector<std::int64_t> to_integers(nb::handle values, std::string_view what);
+std::vector<std::int32_t> to_tokens(nb::handle given, const std::string& what);
+double to_number(nb::handle value, std::string_view what);
 std::string to_text(nb::handle value, std::string_view what);
 
 /// The items of any iterable that has an order and is not text.

@@ -20,18 +20,6 @@ EncoderOutput to_output(nb::handle given) {
               "output is " + repr_of(name) + "; expected hidden_states, embeddings or scores");
 }
 
-std::vector<std::int32_t> to_tokens(nb::handle given, const std::string& what) {
-  // Far quicker than making an object for each element of an array.
-  const nb::object values =
-      nb::hasattr(given, "tolist") ? given.attr("tolist")() : nb::borrow(given);
-  const std::string each = "an item of " + what;
-  std::vector<std::int32_t> tokens;
-  for (const nb::handle item : to_items(values, what, "a list of integers")) {
-    tokens.push_back(static_cast<std::int32_t>(to_integer(item, each, INT32_MIN, INT32_MAX)));
-  }
-  return tokens;
-}
-
 std::vector<TokenSequence> to_sequences(nb::handle ids, nb::handle types) {
   std::vector<TokenSequence> sequences;
   for (const nb::handle item : to_items(ids, "the inputs", "a list")) {

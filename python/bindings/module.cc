@@ -85,6 +85,7 @@ void bind_all(nb::module_& module) {
   bind_operations(module);
   bind_graph(module);
   bind_encoder(module);
+  bind_decoder(module);
   bind_plugins(module);
   for (const char* name : {"Buffer", "Context", "Graph", "Operation", "Plan", "Tensor"}) {
     module.attr(name).attr("__module__") = "atb";

@@ -19,6 +19,7 @@ struct PyGraph : PyOperation {};
 void bind_operations(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_encoder(nb::module_& module);
+void bind_decoder(nb::module_& module);
 void bind_plugins(nb::module_& module);
 
 /// From a list of arrays, or a dict of them by name.

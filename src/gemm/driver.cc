@@ -48,6 +48,7 @@ Driver::Driver(Problem problem, const kernels::MicroKernel& kernel, core::Isa is
     for (const Matrices& operand : std::span(problem_.reads).subspan(kFirstOperand)) {
       inputs[count++] = {operand.dtype, operand.col_stride};
     }
+    if (problem_.gated) inputs[1] = {DataType::kF32};
     epilogue_.emplace(*problem_.epilogue, std::span(inputs.data(), count), isa);
     problem_.epilogue = nullptr;
   }
@@ -92,8 +93,11 @@ bool Driver::streams_b() const { return !stages_b() && problem_.m <= kStreamRows
 bool Driver::needs_finish_exact() const { return is_exact() && !has_only_column_terms(problem_); }
 
 std::int64_t Driver::sums_bytes() const {
-  return epilogue_ || needs_finish_exact() ? block_rows_ * block_cols_ * kSumBytes : 0;
+  if (!epilogue_ && !needs_finish_exact()) return 0;
+  return (problem_.gated ? 2 : 1) * block_rows_ * block_cols_ * kSumBytes;
 }
+
+Tile Driver::second_sums(Tile sums) const { return {sums.data + sums_bytes() / 2, sums.row_bytes}; }
 
 std::int64_t Driver::staged_panel_bytes() const {
   return ceil_div(block_depth_, kRunLength) *
@@ -124,7 +128,7 @@ const std::byte* Driver::matrix_of_b(const Arguments& arguments, const Block& bl
   const Matrices& b = problem_.reads[kB];
   return arguments.reads[kB] +
          core::offset_of(block.matrix, problem_.batch, b.batch_strides) *
-             (is_dense() ? core::element_bytes(b.dtype) : format_.matrix_bytes(problem_.n));
+             (is_dense() ? core::element_bytes(b.dtype) : format_.matrix_bytes(problem_.b_cols()));
 }
 
 const std::byte* Driver::first_row_of_a(const Arguments& arguments, const Block& block) const {
@@ -152,7 +156,7 @@ void Driver::stage(const std::byte* b, const Block& block, std::int64_t first, s
       continue;
     }
     std::byte* const gathered = kernel_->unpack == nullptr ? to : spare;
-    const std::int64_t cols = std::min(kPanelWidth, problem_.n - col);
+    const std::int64_t cols = std::min(kPanelWidth, problem_.b_cols() - col);
     if (cols < kPanelWidth) std::fill_n(gathered, depth * kPanelWidth * element, std::byte{0});
     kernels::copy_kernel(isa_, size_of(layout.dtype))(
         {b + (first * layout.row_stride + col * layout.col_stride) * element, layout.row_stride,
@@ -166,8 +170,13 @@ void Driver::stage(const std::byte* b, const Block& block, std::int64_t first, s
 void Driver::aim_prefetch(const std::byte* b, const Block& block, std::int64_t strips,
                           kernels::GemmStrip& strip) const {
   const std::int64_t end = block.col + block.cols;
-  const bool starts_over = end == problem_.n && block.row + block.rows < problem_.m;
-  strip.ahead = reinterpret_cast<std::uintptr_t>(b + (starts_over ? 0 : format_.matrix_bytes(end)));
+  std::int64_t next = end;
+  if (end == problem_.b_cols()) {
+    if (block.row + block.rows < problem_.m) next = 0;
+  } else if (problem_.gated) {
+    next = block.col < problem_.n ? block.col + problem_.n : end - problem_.n;
+  }
+  strip.ahead = reinterpret_cast<std::uintptr_t>(b + format_.matrix_bytes(next));
   strip.ahead_bytes = format_.matrix_bytes(block_cols_) / strips;
 }
 
@@ -187,7 +196,9 @@ void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
   }
   const std::byte* const a = first_row_of_a(arguments, block);
   const std::byte* const b = matrix_of_b(arguments, block);
-  const Tile d = tile_of_d(arguments, block);
+  Block of_d = block;
+  if (block.col >= p.n) of_d.col -= p.n;
+  const Tile d = tile_of_d(arguments, of_d);
   std::array<std::uint32_t, kMaxBlockCols> terms;
   if (is_exact() && !needs_finish_exact()) {
     write_column_terms(p, arguments, block, b, terms.data());
@@ -243,7 +254,8 @@ void Driver::finish(const Arguments& arguments, const Block& block, Tile sums) c
   if (!epilogue_) return;
   std::array<kernels::ConstTile, expr::kMaxInputs> inputs;
   inputs[0] = {sums.data, sums.row_bytes};
-  for (std::size_t i = kFirstOperand; i < p.reads.size(); ++i) {
+  if (p.gated) inputs[1] = {second_sums(sums).data, sums.row_bytes};
+  for (std::size_t i = kFirstOperand + (p.gated ? 1 : 0); i < p.reads.size(); ++i) {
     const Matrices& operand = p.reads[i];
     inputs[i - kFirstOperand + 1] = {arguments.reads[i] + block.offset_in(operand, p.batch),
                                      operand.row_stride * core::element_bytes(operand.dtype)};
@@ -254,7 +266,7 @@ void Driver::finish(const Arguments& arguments, const Block& block, Tile sums) c
 void Driver::run(const Arguments& arguments, const core::Parallel& parallel) const {
   const Problem& p = problem_;
   const std::int64_t matrices = core::element_count(p.batch);
-  const double work = static_cast<double>(matrices * std::max<std::int64_t>(p.m, 4) * p.n) *
+  const double work = static_cast<double>(matrices * std::max<std::int64_t>(p.m, 4) * p.b_cols()) *
                       static_cast<double>(p.k + 16);
   const core::Parallel threads = work < kMinParallelWork ? parallel.serial() : parallel;
   threads.tasks(matrices * row_blocks_ * col_blocks_, [&](std::int64_t task, std::byte* scratch) {
@@ -262,6 +274,11 @@ void Driver::run(const Arguments& arguments, const core::Parallel& parallel) con
     if (sums_bytes() == 0) return multiply(arguments, block, tile_of_d(arguments, block), scratch);
     const Tile sums{scratch, block_cols_ * kSumBytes};
     multiply(arguments, block, sums, scratch + sums_bytes());
+    if (p.gated) {
+      Block second = block;
+      second.col += p.n;
+      multiply(arguments, second, second_sums(sums), scratch + sums_bytes());
+    }
     finish(arguments, block, sums);
   });
 }

@@ -37,7 +37,7 @@ class Driver {
   bool streams_b() const;
   bool is_exact() const { return format_.kind == core::WeightKind::kBytes; }
   bool needs_finish_exact() const;
-  /// 0 if the sums go straight to D.
+  /// 0 if the sums go straight to D. A gated problem has two blocks of them.
   std::int64_t sums_bytes() const;
   std::int64_t staged_panel_bytes() const;
 
@@ -49,9 +49,11 @@ class Driver {
              std::byte* panels) const;
   void aim_prefetch(const std::byte* b, const Block& block, std::int64_t strips,
                     kernels::GemmStrip& strip) const;
+  /// The block's columns are B's.
   void multiply(const Arguments& arguments, const Block& block, kernels::Tile sums,
                 std::byte* panels) const;
   void finish(const Arguments& arguments, const Block& block, kernels::Tile sums) const;
+  kernels::Tile second_sums(kernels::Tile sums) const;
   kernels::Tile tile_of_d(const Arguments& arguments, const Block& block) const;
 
   Problem problem_;

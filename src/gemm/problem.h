@@ -48,6 +48,9 @@ struct Problem {
   /// follow. With one, D may be the memory of an operand. Without, D has the sum's type, or is u8
   /// or i8 if there is a scale.
   const expr::Expr* epilogue = nullptr;
+  /// For floats, with an n that is whole panels: B and the bias have n more columns, whose sums are
+  /// the epilogue's first operand.
+  bool gated = false;
   /// For integers without an epilogue: add to D.
   bool accumulate = false;
   /// With a scale: the bounds of D, and whether its zero point is a lower one too.
@@ -55,6 +58,7 @@ struct Problem {
   std::int32_t min = 0;
   std::int32_t max = 0;
 
+  std::int64_t b_cols() const { return gated ? 2 * n : n; }
   core::PackedFormat b_format() const { return {reads[kB].dtype, b_layout, k}; }
 };
 

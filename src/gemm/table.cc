@@ -72,7 +72,7 @@ double cost_of(const MicroKernel& kernel, const Problem& problem) {
   const double each = times(1) * kernel.cost.row + times(kernel.max_rows) * kernel.cost.strip +
                       times(kStagedRows) * kernel.cost.unpack;
   return each * static_cast<double>(core::element_count(problem.batch)) *
-         static_cast<double>(core::ceil_div(problem.n, core::kPanelWidth)) *
+         static_cast<double>(core::ceil_div(problem.b_cols(), core::kPanelWidth)) *
          static_cast<double>(core::ceil_div(problem.k, core::kRunLength));
 }
 

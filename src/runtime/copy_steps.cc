@@ -103,6 +103,13 @@ Value reshaped(Builder& builder, const Value& value, const Dims& shape, std::str
   return contiguous(builder, value, reason).view(shape, core::contiguous_strides(shape));
 }
 
+Value apart_from(Builder& builder, const Value& value, const Value& updated) {
+  if (!value.present() || value.storage != updated.storage) return value;
+  const Value copy = builder.temporary(value.dtype, value.shape, value.name);
+  add_copy(builder, value, copy, "it shares memory with the tensor that is updated");
+  return copy;
+}
+
 Value f32_target(Builder& builder, const Value& output) {
   if (output.dtype == DataType::kF32) return output;
   return builder.temporary(DataType::kF32, output.shape, output.name);

@@ -23,6 +23,9 @@ Value converted(Builder& builder, const Value& value, DataType dtype, std::strin
 /// copy.
 Value reshaped(Builder& builder, const Value& value, const Dims& shape, std::string_view reason);
 
+/// `value`, or a copy if writing to `updated` could change it.
+Value apart_from(Builder& builder, const Value& value, const Value& updated);
+
 /// For a kernel that writes only f32: `output` itself if it is f32, or else a temporary.
 Value f32_target(Builder& builder, const Value& output);
 /// Rounds what f32_target returned into the contiguous `output`, if they differ.

@@ -1,5 +1,6 @@
 """Tiny random checkpoints, saved by transformers itself."""
 
+import re
 import string
 
 import pytest
@@ -24,6 +25,16 @@ def save_tokenizer(family, folder):
         pieces += ["".join(pair) for pair in merges]
         vocab = {piece: i for i, piece in enumerate(pieces)}
         tokenizer = transformers.RobertaTokenizer(vocab=vocab, merges=merges)
+    elif family == "gpt2":
+        from tokenizers.pre_tokenizers import ByteLevel
+
+        pieces = ["<|endoftext|>", *sorted(ByteLevel.alphabet())]
+        tokenizer = transformers.GPT2Tokenizer(
+            vocab={p: i for i, p in enumerate(pieces)}, merges=[]
+        )
+        tokenizer.chat_template = (
+            "{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}"
+        )
     else:
         pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *string.ascii_letters]
         pieces += [f"▁{word}" for word in WORDS] + ["<mask>"]
@@ -34,7 +45,6 @@ def save_tokenizer(family, folder):
 
 
 def save_model(folder, family="bert", *, labels=0, dtype="float32", shard="1GB", **settings):
-    import torch
     import transformers
 
     tokenizer = save_tokenizer(family, folder)
@@ -49,11 +59,31 @@ def save_model(folder, family="bert", *, labels=0, dtype="float32", shard="1GB",
         family, vocab_size=len(tokenizer), max_position_embeddings=40, **settings
     )
     kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
+    return save_random(kind, config, folder, dtype, shard)
+
+
+def save_decoder(folder, family, *, dtype="float32", shard="1GB", **settings):
+    import transformers
+
+    tokenizer = save_tokenizer("gpt2", folder)
+    sizes = {"hidden_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
+    if family != "gpt2":
+        sizes |= {"intermediate_size": 64, "num_key_value_heads": 2}
+    sizes |= {"vocab_size": len(tokenizer), "max_position_embeddings": 200}
+    config = transformers.AutoConfig.for_model(
+        family, bos_token_id=0, eos_token_id=0, **sizes | settings
+    )
+    return save_random(transformers.AutoModelForCausalLM, config, folder, dtype, shard)
+
+
+def save_random(kind, config, folder, dtype, shard):
+    import torch
+
     torch.manual_seed(0)
     model = kind.from_config(config)
     # The initial biases are zeros and the norms' weights ones, which would hide a mix-up.
     for name, parameter in model.named_parameters():
-        is_scale = name.lower().endswith("norm.weight")
+        is_scale = re.search(r"(norm|ln_.)\.weight$", name.lower()) is not None
         torch.nn.init.normal_(parameter, mean=float(is_scale), std=0.2)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
     return folder
@@ -68,3 +98,9 @@ def make_model(tmp_path):
 def tiny_bert(tmp_path_factory):
     """Shared, so not to be changed."""
     return save_model(tmp_path_factory.mktemp("tiny_bert"))
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory):
+    """Shared, so not to be changed."""
+    return save_decoder(tmp_path_factory.mktemp("tiny_llama"), "llama")

@@ -229,3 +229,44 @@ def test_info_shows_the_version_the_instruction_set_and_each_operator():
     words = run("info", env=os.environ | {"ATB_ISA": "portable"}).stdout.decode().split()
     assert words[:5] == ["version:", atb.__version__, "instruction", "set:", "portable"]
     assert set(atb.operation_types()) <= set(words)
+
+
+def test_generate_writes_the_text_and_then_its_speed(tiny_llama):
+    settings = {"max_new_tokens": 40, "temperature": 0.8, "top_k": 50, "seed": 3}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    decoder = atb.Decoder(tiny_llama, weights="int8")
+    prompts = ["a\ncat", "system: be brief;user: a\ncat;"]
+    plain, chat = decoder.generate(prompts, ignore_eos=True, **settings)
+    for arguments, stdin, text in [
+        (["a\ncat"], b"", plain),
+        ([], codecs.BOM_UTF8 + b"a\r\ncat\r\n", plain),
+        (["--system", "be brief", "--", "a\ncat"], b"", chat),
+    ]:
+        options = ["--weights", "int8", "--ignore-eos", *flags, *arguments]
+        result = run("generate", tiny_llama, *options, stdin=stdin)
+        assert (result.returncode, result.stdout.decode()) == (0, text + "\n")
+        assert b"wrote 40 at" in result.stderr
+        assert b"tokens/s" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([""], 1, b"no tokens"),
+        (["a", "b"], 2, b"one prompt"),
+        (["a", "--top-p", 2], 1, b"top_p is 2"),
+        (["a" * 201], 1, b"200 at most"),
+    ],
+)
+def test_generate_says_what_is_wrong_in_one_line(tiny_llama, arguments, status, message):
+    result = run("generate", tiny_llama, *arguments)
+    assert (result.returncode, result.stdout, result.stderr.count(b"\n")) == (status, b"", 1)
+    assert message in result.stderr
+
+
+def test_bench_and_explain_take_a_decoder(tiny_llama):
+    head, *lines = run("bench", tiny_llama, "--seconds", 0).stdout.decode().splitlines()
+    assert "decode tokens/s" in head
+    assert [line.split()[0] for line in lines] == ["1x128", "8x128", "1x184"]
+    assert all(float(figure) > 0 for line in lines for figure in line.split()[1:])
+    assert b"paged_attention_i8" in run("explain", tiny_llama, "--cache", "int8").stdout

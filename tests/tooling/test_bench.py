@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bench.decoders import divergence
 from bench.encoders import Batches
 from bench.race import Timing, check_agreement
 from bench.report import Target, ratio, verdict
@@ -19,6 +20,11 @@ def test_answers_may_differ_by_rounding():
 def test_a_wrong_answer_stops_the_race(answer):
     with pytest.raises(Failure, match="peer"):
         check_agreement("peer", np.array(answer, np.float32), ANSWER)
+
+
+def test_divergence_is_the_mean_over_rows_and_ignores_a_shift():
+    exact, approximate = np.log([[0.5, 0.5], [0.1, 0.9]]), np.log([[0.25, 0.75], [0.1, 0.9]])
+    assert divergence(exact, approximate + 900) == pytest.approx(np.log(4 / 3) / 4)
 
 
 def test_the_ratio_is_of_medians_and_its_range_is_over_rounds():

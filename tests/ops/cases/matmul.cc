@@ -1,4 +1,4 @@
-// Matmul and Linear.
+// Matmul, Linear and GatedLinear.
 #include <cmath>
 
 #include "atb/pack_weight.h"
@@ -95,6 +95,28 @@ Outputs linear(const LinearParam& param, const Inputs& in) {
     y[i].value += residual[i];
   }
   return {within(x.dtype(), shape, y)};
+}
+
+Outputs gated_linear(const GatedLinearParam& param, const Inputs& in) {
+  const Tensor& x = in[0];
+  const Dims rows = part_of(x.shape(), 0, x.rank() - 1);
+  const std::int64_t n = in[1].shape()[0] / 2;
+  const std::vector<Estimate> both =
+      products(to_doubles(x), to_doubles(in[1]), 1, count_of(rows), 2 * n, x.shape().back());
+  const Doubles bias = values_as(in[2], {2 * n});
+  std::vector<Estimate> y;
+  for (std::int64_t i = 0; i < count_of(rows) * n; ++i) {
+    const auto biased = [&](std::int64_t column) {
+      const Estimate& sum = both[i / n * 2 * n + column];
+      const double value = sum.value + bias[column];
+      return Estimate{value, sum.error + kRounding * std::abs(value)};
+    };
+    const Estimate gate = activate(param.activation, biased(i % n));
+    const Estimate up = biased(n + i % n);
+    y.push_back({gate.value * up.value,
+                 gate.error * (std::abs(up.value) + up.error) + up.error * std::abs(gate.value)});
+  }
+  return {within(x.dtype(), joined(rows, {n}), y)};
 }
 
 void add_transposes(Table& t, const Dims& a_batch, const Dims& b_batch, std::int64_t m,
@@ -256,6 +278,32 @@ void fill_linear(Table& t) {
   t.refuse(plain, {x, Tensor()}, {"weight"});
 }
 
+void fill_gated_linear(Table& t) {
+  const auto add = [&](Activation activation, Inputs inputs) {
+    t.add(gated_linear, {activation}, std::move(inputs)).packable = true;
+  };
+  using enum Activation;
+  for (const std::int64_t n : {7, 48}) {
+    for (const Activation each :
+         {kNone, kRelu, kGelu, kGeluTanh, kGeluQuick, kSilu, kSigmoid, kTanh}) {
+      add(each, {t.random({2, 3, 9}), t.random({2 * n, 9})});
+    }
+    for (const DataType type : kFloats) {
+      add(kSilu, {t.random(type, {33}), t.random(type, {2 * n, 33}), t.random(type, {2 * n})});
+    }
+    add(kSilu, {t.random({3, 0}), t.random({2 * n, 0}), t.random({2 * n})});
+    add(kSilu, {t.random({0, 3}), t.random({2 * n, 3})});
+  }
+  add(kSilu, {t.random({151, 21}), t.random({160, 21}), t.random({160})});
+  add(kGelu, {t.random({2, 70}), t.random(kBf16, {1184, 70})});
+  add(kSilu, {t.random({4, 4200}), t.random({32, 4200})});
+
+  t.refuse(GatedLinearParam{}, {t.random({2, 3}), t.random({5, 3})}, {"weight", "[5, 3]", "gate"});
+  t.refuse(GatedLinearParam{}, {t.random({2, 3}), t.random({4, 3}), t.random({2})},
+           {"bias", "[4]"});
+}
+
+const Family kGatedLinear("gated_linear", fill_gated_linear);
 const Family kMatmul("matmul", fill_matmul);
 const Family kLinear("linear", fill_linear);
 

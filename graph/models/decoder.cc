@@ -1,0 +1,104 @@
+#include "atb/decoder.h"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "atb/generator.h"
+#include "core/fail.h"
+#include "core/packed_format.h"
+#include "graph/models/checkpoint.h"
+#include "graph/models/decoder_batch.h"
+#include "graph/models/decoder_layers.h"
+
+namespace atb {
+namespace {
+
+constexpr GeneratorOptions kDefaults;
+
+DataType cache_type_named(const std::string& name, const models::WeightType& weights) {
+  if (name.empty()) return core::is_quantized(weights.layout) ? DataType::kF16 : DataType::kF32;
+  for (const DataType type : {DataType::kF32, DataType::kF16, DataType::kBf16}) {
+    if (name == to_string(type)) return type;
+  }
+  if (name == "int8") return DataType::kI8;
+  core::fail(ErrorCode::kUnsupported, "cache is ", core::quote(name),
+             "; give 'f32', 'f16', 'bf16' or 'int8', or leave it out");
+}
+
+}  // namespace
+
+struct Decoder::Model {
+  Context context;
+  DecoderInfo info;
+  std::shared_ptr<const GraphOperation> graph;
+};
+
+Decoder::Decoder(const std::filesystem::path& folder, const Context& context,
+                 const DecoderOptions& options)
+    : model_(core::on_behalf_of("Decoder", [&] {
+        const auto type = models::WeightType::named(options.weights, Layout::kInt8Group32);
+        const DataType cache_type = cache_type_named(options.cache, type);
+        models::expect_folder(folder);
+        const models::DecoderConfig config = models::read_decoder_config(folder);
+        DecoderInfo info = config.info;
+        info.cache_type = cache_type;
+        const Dims page = models::cache_shape(info, 1, kDefaults.page_tokens);
+        info.cache_bytes_per_token =
+            info.layers * core::checked_bytes(cache_type, page) / kDefaults.page_tokens;
+
+        models::WeightedGraph graph(models::decoder_input_names(info.layers), type, context);
+        models::add_decoder(graph, config, models::Checkpoint(folder));
+        info.weight_bytes = graph.bytes();
+        return std::make_shared<const Model>(
+            Model{context, info, std::move(graph).finish("logits")});
+      })) {}
+
+const DecoderInfo& Decoder::info() const noexcept { return model_->info; }
+
+const Context& Decoder::context() const noexcept { return model_->context; }
+
+std::shared_ptr<const GraphOperation> Decoder::graph() const { return model_->graph; }
+
+Tensor Decoder::logits(const std::vector<std::int32_t>& ids) const {
+  return core::on_behalf_of("Decoder", [&] {
+    models::check_prompt(ids, info());
+    const std::int64_t length = std::ssize(ids);
+    Tensor result = Tensor::empty(DataType::kF32, {length, info().vocab_size});
+    std::vector<std::int32_t> pages(
+        static_cast<std::size_t>(core::ceil_div(length, kDefaults.page_tokens)));
+    std::iota(pages.begin(), pages.end(), 0);
+    models::DecoderBatch batch(*this, std::ssize(pages), kDefaults.page_tokens);
+    for (std::int64_t first = 0; first < length; first += kDefaults.batch_tokens) {
+      const std::int64_t count = std::min(kDefaults.batch_tokens, length - first);
+      batch.clear();
+      batch.add({ids.data() + first, static_cast<std::size_t>(count)}, first, pages, count);
+      batch.run(result.data<float>() + first * info().vocab_size);
+    }
+    return result;
+  });
+}
+
+Plan Decoder::plan(const std::vector<std::int64_t>& lengths) const {
+  std::int64_t tokens = 0;
+  std::int64_t width = 1;
+  for (const std::int64_t length : lengths) {
+    if (length < 1 || length > info().max_tokens) {
+      core::refuse("Decoder: a sequence has ", length, " tokens, but the model takes from 1 to ",
+                   info().max_tokens);
+    }
+    tokens += length;
+    width = std::max(width, core::ceil_div(length, kDefaults.page_tokens));
+  }
+  const std::int64_t count = std::ssize(lengths);
+  TensorPack pack;
+  for (const Dims& shape : {Dims{tokens}, Dims{tokens}, Dims{count, width}, Dims{count},
+                            Dims{count + 1}, Dims{count}}) {
+    pack.inputs.emplace_back(DataType::kI32, shape, nullptr);
+  }
+  const Dims cache = models::cache_shape(info(), count * width, kDefaults.page_tokens);
+  pack.inputs.resize(graph()->info().inputs.size(), Tensor(info().cache_type, cache, nullptr));
+  return graph()->setup(pack, context());
+}
+
+}  // namespace atb

@@ -1,0 +1,42 @@
+#include "graph/models/settings.h"
+
+namespace atb::models {
+
+Activation read_activation(const Json& name, Activation fallback) {
+  using enum Activation;
+  if (!name.present()) return fallback;
+  return name.choose<Activation>({{"gelu", kGelu},
+                                  {"gelu_python", kGelu},
+                                  {"gelu_new", kGeluTanh},
+                                  {"gelu_fast", kGeluTanh},
+                                  {"gelu_accurate", kGeluTanh},
+                                  {"gelu_pytorch_tanh", kGeluTanh},
+                                  {"gelu_python_tanh", kGeluTanh},
+                                  {"quick_gelu", kGeluQuick},
+                                  {"relu", kRelu},
+                                  {"silu", kSilu},
+                                  {"swish", kSilu},
+                                  {"sigmoid", kSigmoid},
+                                  {"tanh", kTanh},
+                                  {"linear", kNone}});
+}
+
+float read_epsilon(const Json& setting, float fallback) {
+  const double epsilon = setting.number(fallback);
+  if (epsilon < 0 || epsilon > 1) setting.fail(ErrorCode::kBadFile, "expected from 0 to 1");
+  return static_cast<float>(epsilon);
+}
+
+void refuse_if_set(const Json& setting, const char* advice) {
+  if (setting.truthy()) setting.fail(ErrorCode::kUnsupported, advice);
+}
+
+void refuse_altered_model(const Json& config, std::initializer_list<const char*> classes) {
+  refuse_if_set(config["pruned_heads"], "atb supports only layers with all their heads");
+  refuse_if_set(config["quantization_config"], "atb supports f32, f16 or bf16 checkpoints");
+  for (const char* key : classes) {
+    refuse_if_set(config["auto_map"][key], "atb cannot run a model that brings its own code");
+  }
+}
+
+}  // namespace atb::models

@@ -1,0 +1,31 @@
+#include "ops/heads.h"
+
+#include "core/fail.h"
+#include "runtime/copy_steps.h"
+
+namespace atb::ops {
+
+using runtime::Value;
+
+void expect_heads(const Value& value) {
+  if (value.rank() != 2 && value.rank() != 3) {
+    core::refuse(describe(value), " must be [rows, heads, D] or [rows, heads·D]");
+  }
+}
+
+std::int64_t head_size_of(const Value& value, std::int64_t heads) {
+  expect_heads(value);
+  if (value.rank() == 3 ? value.shape[1] != heads : value.shape[1] % heads != 0) {
+    core::refuse(describe(value), " must be [rows, ", heads, ", D] or [rows, ", heads, "·D] for ",
+                 heads, " heads");
+  }
+  return value.rank() == 3 ? value.shape[2] : value.shape[1] / heads;
+}
+
+Value readable_heads(runtime::Builder& builder, const Value& value) {
+  const Value floats = converted(builder, value, DataType::kF32, "heads are computed in f32");
+  if (floats.shape.back() <= 1 || floats.strides.back() == 1) return floats;
+  return contiguous(builder, floats, "the elements of a head must be adjacent");
+}
+
+}  // namespace atb::ops

@@ -1,0 +1,116 @@
+"""Between a decoder's token ids and texts or chats."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import tokenizers
+
+from atb._hub import read_settings
+from atb._records import Error
+
+# Whether a token starts with a space can depend on those before it. This covers one character.
+_CONTEXT_TOKENS = 4
+
+
+class Text:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        path = folder / "tokenizer.json"
+        if not path.exists():
+            raise Error(
+                f"{str(folder)!r} has no tokenizer.json; save its tokeniser again with "
+                "transformers, or pass token ids",
+                "not_found",
+            )
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        except Exception as error:  # tokenizers raises no narrower type.
+            raise Error(f"cannot read {str(path)!r}: {error}", "bad_file") from error
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        try:
+            text.encode()
+            return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        except UnicodeEncodeError as error:
+            found = error.object[error.start]
+            raise Error(f"the text holds {found!a}, which is not valid Unicode") from None
+        except Exception as error:
+            raise Error(f"the model's tokeniser failed: {error}", "bad_file") from error
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+        if not isinstance(messages, Sequence) or not all(
+            isinstance(message, Mapping) and "role" in message for message in messages
+        ):
+            raise Error("a chat is a list of messages such as {'role': 'user', 'content': 'Hello'}")
+        config = read_settings(self._folder / "tokenizer_config.json")
+        names = {
+            name: value.get("content") if isinstance(value, dict) else value
+            for name, value in config.items()
+            if name.endswith("_token") and isinstance(value, (str, dict))
+        }
+        text = _render(self._template(config), messages=messages, **names)
+        return self.encode(text, add_special_tokens=False)
+
+    def pieces(self, before: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
+        """A piece ends only where a character does."""
+        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+
+        def step(token: int) -> str | None:
+            try:
+                return stream.step(self._tokenizer, token)  # type: ignore[no-any-return]
+            except Exception as error:
+                raise Error(f"cannot turn the token {token!r} into text: {error}") from error
+
+        for token in before[-_CONTEXT_TOKENS:]:
+            step(token)
+        return filter(None, map(step, ids))
+
+    def _template(self, config: dict[str, Any]) -> str:
+        path = self._folder / "chat_template.jinja"
+        if path.exists():
+            try:
+                return path.read_text(encoding="utf-8-sig")
+            except (OSError, UnicodeDecodeError) as error:
+                raise Error(f"cannot read {str(path)!r} as UTF-8: {error}", "bad_file") from error
+        template = config.get("chat_template")
+        if isinstance(template, list):
+            named = (each for each in template if isinstance(each, dict))
+            template = next((t.get("template") for t in named if t.get("name") == "default"), None)
+        if not isinstance(template, str):
+            raise Error("this model has no chat template; give it a plain text", "not_found")
+        return template
+
+
+def _render(template: str, **names: Any) -> str:
+    """A template comes with the model, so it gets a sandbox and only what transformers offers."""
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    def refuse(message: str) -> NoReturn:
+        raise Error(f"the model's chat template refuses this chat: {message}")
+
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = lambda value, **options: json.dumps(
+        value, **{"ensure_ascii": False} | options
+    )
+    environment.globals.update(
+        raise_exception=refuse, strftime_now=lambda form: time.strftime(str(form))
+    )
+    # This tag only marks the assistant's words for training.
+    template = re.sub(r"({%[-+]?\s*)generation(\s*[-+]?%})", r"\1if true\2", template)
+    template = re.sub(r"({%[-+]?\s*)endgeneration(\s*[-+]?%})", r"\1endif\2", template)
+    try:
+        return environment.from_string(template).render(
+            add_generation_prompt=True, tools=None, documents=None, **names
+        )
+    except Error:
+        raise
+    except Exception as error:
+        raise Error(f"the model's chat template failed: {error}", "bad_file") from error
