@@ -23,7 +23,7 @@ def _atb(folder: Path, weights: str, threads: int) -> Any:
     import atb
 
     context = atb.Context(threads=threads)
-    return atb.Decoder(folder, weights=weights, context=context), context
+    return atb.Decoder(folder, weights=weights, cache="f16", context=context), context
 
 
 def atb_sizes(folder: Path, weights: str, threads: int) -> Job:
@@ -61,8 +61,7 @@ def atb_decode(folder: Path, weights: str, sequences: Sequences, threads: int) -
         head_size=info.head_size,
         page_tokens=_PAGE_TOKENS,
     )
-    dtype = {"f32": np.float32, "f16": np.float16}[info.cache_type]
-    caches = [atb.Tensor(layer) for layer in np.empty((info.layers, *shape), dtype)]
+    caches = [atb.Tensor(layer) for layer in np.empty((info.layers, *shape), np.float16)]
 
     def inputs(first: int, end: int) -> list[Any]:
         offsets = np.arange(count + 1) * (end - first)

@@ -61,6 +61,7 @@ def divergence(exact: Any, approximate: Any) -> float:
     return float(np.mean([np.exp(p) @ (p - q) for p, q in rows]))
 
 
+_exact: list[Any] = []  # The logits of transformers, once they are known.
 _divergences: dict[str, tuple[float, float]] = {}
 
 
@@ -68,9 +69,9 @@ def _quality(weights: str, track: Track) -> tuple[float, float]:
     """atb's divergence, and the lower of llama.cpp's two. Once in a run is enough."""
     if weights not in _divergences:
         text = _text(*_SCORED)
-        exact = track.answer(
-            Contestant(PYTORCH, "", partial(jobs.torch_scores, SMOL.folder(), text))
-        )
+        if not _exact:
+            reference = partial(jobs.torch_scores, SMOL.folder(), text)
+            _exact.append(track.answer(Contestant(PYTORCH, "", reference)))
         ours = Contestant(ATB, "", partial(jobs.atb_scores, SMOL.folder(), weights, text))
         theirs = [
             Contestant(
@@ -78,7 +79,7 @@ def _quality(weights: str, track: Track) -> tuple[float, float]:
             )
             for flash in _SETTINGS.values()
         ]
-        first, *rest = (divergence(exact, track.answer(each)) for each in [ours, *theirs])
+        first, *rest = (divergence(_exact[0], track.answer(each)) for each in [ours, *theirs])
         _divergences[weights] = first, min(rest)
     return _divergences[weights]
 
@@ -123,7 +124,7 @@ def _race(model: Llama, weights: str, work: Work, track: Track, read_ceiling: fl
         f"{work.target:g}{TIMES}: {met(theirs.median >= work.target * ours.median)}",
         f"{mebibytes(size)} / {mebibytes(their_size)}",
         divergences,
-        met(no_worse),
+        met(no_worse) + ("" if divergences else " (bytes only)"),
     ]
 
 
@@ -147,7 +148,7 @@ def _attention_memory(threads: int) -> None:
         cache, pages = np.ones(shape, np.float16), np.arange(shape[0], dtype=np.int32)[None]
         cells = []
         for tokens in 256, 1:
-            inputs = [
+            inputs: list[Any] = [
                 np.ones((tokens, 32, 64), np.float32),
                 cache,
                 pages,

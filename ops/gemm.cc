@@ -48,8 +48,9 @@ struct Gemm::State {
     TensorPack pack{.inputs = {given.begin(), given.end()}};
     std::vector<runtime::Value> values = runtime::input_values(*op, pack.inputs);
     runtime::infer_outputs(*op, values);
-    for (const auto& [kernel, cost] : ops::product_candidates(
-             op->product(values), values[GemmOperator::kD], context.state().isa)) {
+    for (const auto& [kernel, cost] :
+         ops::product_candidates(op->product(values), values[GemmOperator::kD], context.state().isa,
+                                 context.threads())) {
       kernels.push_back({gemm::name_of(*kernel), std::string(to_string(kernel->isa)),
                          kernel->isa != core::Isa::kPortable, gemm::once_packed(tensors.b.layout()),
                          cost});
@@ -136,6 +137,7 @@ void Gemm::prepare(const Tensor& b, const Buffer& persistent, const Context& con
       core::refuse("'b' is ", to_string(b.layout()), " ", b.dtype(), " ", b.shape(),
                    ", but it was configured as strided ", s.dense_b.dtype, " ", s.dense_b.shape);
     }
+    if (b.data() == nullptr && b.size() > 0) core::refuse("'b' has no data");
     runtime::check_buffer(persistent, s.persistent_bytes, "the persistent memory");
     const Tensor packed = s.packed_b(s.persistent_bytes > 0 ? persistent : Buffer());
     pack_weight_into(by_rows(b, s.transpose_b), packed, context);

@@ -145,12 +145,16 @@ void add_copies(Builder& builder, bool exact, Value& a, Value& bias) {
   }
 }
 
-void add_notes(Builder& builder, const Value& b, const MicroKernel& kernel) {
+void add_notes(Builder& builder, const Value& b, const MicroKernel& kernel, bool fast_math) {
   if (b.layout == Layout::kStrided) {
     builder.note(core::cat("packs ", describe(b), " on each call: it is dense; a graph's ",
                            "constant or the result of pack_weight is packed once"));
   }
-  if (kernel.form == RowForm::kBf16) builder.note("multiplies in bf16: fast_math allows it");
+  if (kernel.form == RowForm::kBf16) {
+    builder.note("multiplies in bf16: fast_math allows it");
+  } else if (fast_math) {
+    builder.note("fast_math has no effect: it needs float weights and bf16 dot products");
+  }
 }
 
 }  // namespace
@@ -221,11 +225,11 @@ void check_exact_product(const Product& product) {
 }
 
 std::vector<Candidate> product_candidates(const Product& product, const Value& output,
-                                          core::Isa isa) {
+                                          core::Isa isa, int threads) {
   const gemm::Problem problem = describe_problem(reads_of(product), output, product.a.shape.back());
   std::vector<Candidate> found;
-  for (const MicroKernel* kernel : gemm::candidates(problem, isa, product.wishes)) {
-    found.push_back({kernel, gemm::cost_of(*kernel, problem)});
+  for (const MicroKernel* kernel : gemm::candidates(problem, isa, threads, product.wishes)) {
+    found.push_back({kernel, gemm::cost_of(*kernel, problem, threads)});
   }
   return found;
 }
@@ -243,8 +247,9 @@ void add_product(Builder& builder, const Product& product, const runtime::Epilog
   const std::int64_t depth = a.shape.back();
 
   gemm::Problem problem = describe_problem(step.reads, output, depth);
-  const MicroKernel& kernel = *gemm::candidates(problem, builder.isa(), product.wishes).front();
-  add_notes(builder, b, kernel);
+  const MicroKernel& kernel =
+      *gemm::candidates(problem, builder.isa(), builder.threads(), product.wishes).front();
+  add_notes(builder, b, kernel, product.wishes.fast_math);
   if (kernel.form != RowForm::kFloats) {
     a = add_row_step(builder, a, kernel);
     if (is_exact(product) && b.layout == Layout::kStrided) b = add_pack_step(builder, b);

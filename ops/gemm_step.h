@@ -58,7 +58,7 @@ struct Candidate {
 };
 /// The kernels that add_product chooses from, cheapest first.
 std::vector<Candidate> product_candidates(const Product& product, const runtime::Value& output,
-                                          core::Isa isa);
+                                          core::Isa isa, int threads);
 
 /// Adds the steps that set `output`, whose rows are contiguous, to epilogue(result), or to the
 /// result if the epilogue has no expression. A product with a scale takes no epilogue.

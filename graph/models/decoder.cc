@@ -37,10 +37,15 @@ struct Decoder::Model {
 Decoder::Decoder(const std::filesystem::path& folder, const Context& context,
                  const DecoderOptions& options)
     : model_(core::on_behalf_of("Decoder", [&] {
-        const auto type = models::WeightType::named(options.weights, Layout::kInt8Group32);
+        auto type = models::WeightType::named(options.weights, Layout::kInt8Group32);
         const DataType cache_type = cache_type_named(options.cache, type);
         models::expect_folder(folder);
         const models::DecoderConfig config = models::read_decoder_config(folder);
+        if (config.info.family == "gpt2" && core::is_quantized(type.layout)) {
+          // Its last hidden state has elements so large that 8 bits would lose those beside them.
+          type.dtype = DataType::kF16;
+          type.table_layout = Layout::kStrided;
+        }
         DecoderInfo info = config.info;
         info.cache_type = cache_type;
         const Dims page = models::cache_shape(info, 1, kDefaults.page_tokens);

@@ -23,6 +23,10 @@ void check_prompt(std::span<const std::int32_t> ids, const DecoderInfo& info) {
     core::fail(ErrorCode::kLimitExceeded, "there are ", ids.size(), " tokens, but the model takes ",
                info.max_tokens, " at most");
   }
+  check_ids(ids, info);
+}
+
+void check_ids(std::span<const std::int32_t> ids, const DecoderInfo& info) {
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (ids[i] >= 0 && ids[i] < info.vocab_size) continue;
     core::fail(ErrorCode::kOutOfRange, "token ", i, " has id ", ids[i],

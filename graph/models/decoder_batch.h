@@ -10,6 +10,9 @@
 
 namespace atb::models {
 
+/// Throws unless all are in the vocabulary.
+void check_ids(std::span<const std::int32_t> ids, const DecoderInfo& info);
+
 /// Throws unless there are from 1 to max_tokens ids, all in the vocabulary.
 void check_prompt(std::span<const std::int32_t> ids, const DecoderInfo& info);
 

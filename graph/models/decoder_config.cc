@@ -109,11 +109,8 @@ std::vector<std::int64_t> read_windows(const Json& json, Family family, std::int
   if (family == Family::kLlama) return windows;
   const std::int64_t window =
       json["sliding_window"].integer(0, kMaxSize, has_key(json, "sliding_window") ? 0 : 4096);
-  if (family == Family::kMistral) {
-    std::ranges::fill(windows, window);
-  } else if (!json["use_sliding_window"].boolean(false)) {
-    return windows;
-  } else if (const Json setting = json["layer_types"]; setting.present()) {
+  if (family != Family::kMistral && !json["use_sliding_window"].boolean(false)) return windows;
+  if (const Json setting = json["layer_types"]; setting.present()) {
     const std::vector<Json> types = setting.items(windows.size());
     if (types.size() != windows.size())
       setting.fail(ErrorCode::kBadFile, "expected one for each layer");
@@ -121,7 +118,8 @@ std::vector<std::int64_t> read_windows(const Json& json, Family family, std::int
       return type.choose<std::int64_t>({{"full_attention", 0}, {"sliding_attention", window}});
     });
   } else {
-    const std::int64_t first = json["max_window_layers"].integer(0, kMaxSize, 28);
+    const std::int64_t first =
+        family == Family::kMistral ? 0 : json["max_window_layers"].integer(0, kMaxSize, 28);
     std::fill(windows.begin() + std::min(first, layers), windows.end(), window);
   }
   return windows;
@@ -169,6 +167,9 @@ DecoderConfig read_decoder_config(const std::filesystem::path& folder) {
                                                          {"qwen2", kQwen2},
                                                          {"qwen3", kQwen3}});
   refuse_altered_model(json, {"AutoModelForCausalLM"});
+  if (!json["is_causal"].boolean(true)) {
+    json["is_causal"].fail(ErrorCode::kUnsupported, "a Decoder's tokens see only earlier ones");
+  }
   DecoderConfig config;
   config.info.family = json["model_type"].string();
   config.info.vocab_size = json["vocab_size"].integer(1, kMaxVocabulary);

@@ -61,8 +61,10 @@ class Layers {
   }
 
   std::string embed(const std::string& key) {
-    const Module table{"embedding", key};
-    if (!is_tied(key)) return graph_.embedding(weights_, table, "ids", table_shape_);
+    const bool only_head =
+        config_.tied && !weights_.contains(key + ".weight") && weights_.contains("lm_head.weight");
+    const Module table{"embedding", only_head ? "lm_head" : key};
+    if (!only_head && !is_tied(key)) return graph_.embedding(weights_, table, "ids", table_shape_);
     head_ = table;
     return graph_.shared_embedding(weights_, table, "ids", table_shape_);
   }

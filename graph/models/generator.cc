@@ -126,6 +126,7 @@ class Generator::State {
                  "; lower max_new_tokens or raise cache_tokens");
     }
     std::vector<std::int32_t>& ends = request.stop_tokens;
+    core::on_behalf_of("stop_tokens", [&] { models::check_ids(ends, info); });
     if (!request.ignore_eos)
       ends.insert(ends.end(), info.end_tokens.begin(), info.end_tokens.end());
     return {.number = next_number_,

@@ -17,7 +17,7 @@ namespace atb {
 struct DecoderOptions {
   /// The type that weight matrices are held in: "f32", "f16", "bf16", "int8" or "int4", or empty
   /// for the checkpoint's own. "int8" and "int4" have a scale for each 32 elements, and both hold
-  /// the embedding table and the output head in int8.
+  /// the embedding table and the output head in int8, or for GPT-2 in f16.
   std::string weights{};
   /// The type of cached keys and values: "f32", "f16", "bf16" or "int8". Empty means f16 with
   /// quantised weights, and f32 otherwise.

@@ -18,6 +18,10 @@ namespace atb {
 ///
 /// With a quantised layout the weight is dense, finite and of any float type, and the result is
 /// f32. Each scale is the one of several candidates that leaves the least squared error.
+/// Layout::kInt8 gives up about one bit for speed, so integers survive only the grouped layouts
+/// unchanged. Here and in the other operand of a GEMM, elements that share a scale become 0 if all
+/// are below 2^−100. That operand gives NaN for an infinity, and with Layout::kInt8 may overflow
+/// beyond 2^100.
 ATB_API Tensor pack_weight(const Tensor& weight, Layout layout = Layout::kPacked);
 /// The same, on the context's threads.
 ATB_API Tensor pack_weight(const Tensor& weight, Layout layout, const Context& context);

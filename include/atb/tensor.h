@@ -30,7 +30,7 @@ enum class Layout : std::uint8_t {
   kPacked,   ///< The same elements, in the order that GEMM kernels read.
   // The rest are quantised. Such a weight [N, K] has the type f32, and each element is a small
   // integer times a scale. A GEMM quantises its other operand on the fly to match.
-  kInt8,         ///< A scale for each of the N rows. The fastest; meant for encoders.
+  kInt8,         ///< A scale for each row, and 6 to 8 bits in use. The fastest; for encoders.
   kInt8Group32,  ///< A scale for each 32 elements of a row. The most precise.
   kInt8Group64,
   kInt8Group128,

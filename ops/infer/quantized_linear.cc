@@ -10,6 +10,9 @@ namespace {
 
 enum Input : std::uint8_t { kX, kWeight, kBias, kXZero, kWeightZero, kScale, kYZero };
 
+/// Quantize takes [1] for a whole tensor too.
+bool is_single(const Value& value) { return value.rank() == 0 || value.shape == Dims{1}; }
+
 class QuantizedLinear final : public Builtin<QuantizedLinearParam> {
  public:
   using Builtin::Builtin;
@@ -22,11 +25,11 @@ class QuantizedLinear final : public Builtin<QuantizedLinearParam> {
       refuse(describe(zero), " must broadcast to ", rows, ", the rows of ", describe(inputs[kX]));
     }
     for (const Input i : {kWeightZero, kScale}) {
-      if (inputs[i].rank() > 0 && inputs[i].shape != Dims{shape.back()}) {
+      if (!is_single(inputs[i]) && inputs[i].shape != Dims{shape.back()}) {
         refuse(describe(inputs[i]), " must have shape [] or [", shape.back(), "]");
       }
     }
-    if (inputs[kYZero].rank() > 0) refuse(describe(inputs[kYZero]), " must have shape []");
+    if (!is_single(inputs[kYZero])) refuse(describe(inputs[kYZero]), " must have shape []");
     const Product whole = product(inputs);
     check_exact_product(whole);
     return {{whole.type, shape}};

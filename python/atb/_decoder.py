@@ -77,6 +77,8 @@ class Decoder:
                 "of token ids"
             )
         given = list(prompts)
+        if isinstance(settings.get("stop_tokens"), Iterator):  # Each prompt reads them.
+            settings["stop_tokens"] = list(settings["stop_tokens"])
         results: list[Any] = [[] for _ in given]
 
         def fail(index: int, error: Error) -> None:
@@ -132,6 +134,8 @@ class Decoder:
 
     def detokenize(self, ids: Iterable[int], *, after: Sequence[int] = ()) -> Iterator[str]:
         """The text, less special tokens, in pieces as the ids come. They continue `after`."""
+        if not isinstance(ids, Iterable):
+            raise Error(f"the ids are one {type(ids).__name__}; pass a list or an iterator of them")
         return self._text.pieces(after, ids)
 
     def graph(self) -> _atb.Graph:
@@ -157,7 +161,10 @@ class Decoder:
             raise Error(
                 f"the prompt has type {type(prompt).__name__}; pass a str or a list of token ids"
             )
-        return list(prompt.tolist() if hasattr(prompt, "tolist") else prompt)
+        ids = list(prompt.tolist() if hasattr(prompt, "tolist") else prompt)
+        if ids and isinstance(ids[0], Mapping):
+            raise Error("the prompt is a chat; pass the ids that tokenize() gives for it")
+        return ids
 
     def _generator_for(self, prompts: Iterable[list[int]], settings: dict[str, Any]) -> Generator:
         try:

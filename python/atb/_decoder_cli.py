@@ -79,9 +79,8 @@ def generate(options: argparse.Namespace, prompt: str) -> None:
     # The first new token comes with the prompt's last.
     count = len(times) - 1
     speed = f" at {(count - 1) / (times[-1] - times[1]):.1f} tokens/s" if count > 1 else ""
-    note(
-        f"read {len(ids)} tokens at {len(ids) / (times[1] - times[0]):.1f} tokens/s, wrote {count}{speed}"
-    )
+    reading = len(ids) / (times[1] - times[0])
+    note(f"read {len(ids)} tokens at {reading:.1f} tokens/s, wrote {count}{speed}")
 
 
 def explain(options: argparse.Namespace) -> None:
@@ -103,7 +102,8 @@ def _time(decoder: atb.Decoder, count: int, length: int, steps: int) -> tuple[fl
     started = time.perf_counter()
     while generator.pending and all(event.request < count - 1 for event in generator.step()):
         pass
-    prefill, each = time.perf_counter() - started, []
+    prefill = time.perf_counter() - started
+    each: list[float] = []
     while len(each) < steps and generator.pending:
         started = time.perf_counter()
         written = len(generator.step())
@@ -123,7 +123,7 @@ def bench(options: argparse.Namespace) -> None:
     for _, length in shapes:
         if length >= info.max_tokens:
             raise atb.Error(
-                f"a prompt of {length} tokens leaves none of the model's {info.max_tokens} to decode"
+                f"a prompt of {length} tokens leaves no room in the model's {info.max_tokens}"
             )
     note(f"{info.family} with {info.layers} layers of {info.hidden_size}, loaded in {loaded:.2f} s")
     note(f"instruction set {options.context.isa}, threads {options.context.threads}")

@@ -18,6 +18,7 @@ _FILES = [
     "model.safetensors.index.json",
     "modules.json",
     "sentence_*_config.json",
+    "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "vocab.json",
@@ -43,7 +44,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     """One of the model's JSON files; empty if there is none."""
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (TypeError, ValueError) as error:
+    except (RecursionError, TypeError, ValueError) as error:
         raise Error(f"{str(path)!r} is not a valid JSON object: {error}", "bad_file") from error
 
 

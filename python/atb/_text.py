@@ -12,9 +12,6 @@ import tokenizers
 from atb._hub import read_settings
 from atb._records import Error
 
-# Whether a token starts with a space can depend on those before it. This covers one character.
-_CONTEXT_TOKENS = 4
-
 
 class Text:
     def __init__(self, folder: Path) -> None:
@@ -44,32 +41,44 @@ class Text:
             raise Error(f"the model's tokeniser failed: {error}", "bad_file") from error
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
-        if not isinstance(messages, Sequence) or not all(
-            isinstance(message, Mapping) and "role" in message for message in messages
-        ):
+        is_list = isinstance(messages, (list, tuple)) and len(messages) > 0
+        if not is_list or not all(map(_is_message, messages)):
             raise Error("a chat is a list of messages such as {'role': 'user', 'content': 'Hello'}")
         config = read_settings(self._folder / "tokenizer_config.json")
+        older = read_settings(self._folder / "special_tokens_map.json")
         names = {
             name: value.get("content") if isinstance(value, dict) else value
-            for name, value in config.items()
+            for name, value in [*older.items(), *config.items()]
             if name.endswith("_token") and isinstance(value, (str, dict))
         }
         text = _render(self._template(config), messages=messages, **names)
         return self.encode(text, add_special_tokens=False)
 
     def pieces(self, before: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
-        """A piece ends only where a character does."""
-        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+        """A piece ends only where a character does. How it starts can depend on the one before."""
+        context = list(before)
+        shown = self._decode(context)
+        held: list[int] = []
 
-        def step(token: int) -> str | None:
-            try:
-                return stream.step(self._tokenizer, token)  # type: ignore[no-any-return]
-            except Exception as error:
-                raise Error(f"cannot turn the token {token!r} into text: {error}") from error
+        def piece() -> str:
+            text = self._decode(context + held)
+            # A broken character can spoil the bytes before it, which have been shown.
+            return text[len(shown) :] if text.startswith(shown) else self._decode(held)
 
-        for token in before[-_CONTEXT_TOKENS:]:
-            step(token)
-        return filter(None, map(step, ids))
+        for token in ids:
+            held.append(token)
+            if (text := piece()) and not text.endswith("\N{REPLACEMENT CHARACTER}"):
+                yield text
+                context, shown, held = held, self._decode(held), []
+        if text := piece():
+            yield text
+
+    def _decode(self, ids: list[int]) -> str:
+        """Models have more rows than their tokenisers have tokens, and those give no text."""
+        try:
+            return str(self._tokenizer.decode(ids))
+        except (OverflowError, TypeError) as error:
+            raise Error(f"token ids are whole numbers from 0 up: {error}") from None
 
     def _template(self, config: dict[str, Any]) -> str:
         path = self._folder / "chat_template.jinja"
@@ -85,6 +94,12 @@ class Text:
         if not isinstance(template, str):
             raise Error("this model has no chat template; give it a plain text", "not_found")
         return template
+
+
+def _is_message(message: Any) -> bool:
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        return False
+    return isinstance(message.get("content"), (str, list)) or "tool_calls" in message
 
 
 def _render(template: str, **names: Any) -> str:

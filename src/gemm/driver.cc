@@ -24,6 +24,7 @@ constexpr std::int64_t kSumBytes = 4;
 // and the rows of A stay in L2, and the block's sums fit in stack scratch. K is cut only where a
 // panel would outgrow L2: storing and reloading the sums costs more than L1 hits save.
 constexpr std::int64_t kRows = 144;
+constexpr std::int64_t kStagedRows = 480;
 constexpr std::int64_t kFewRows = 32;
 constexpr std::int64_t kStreamRows = 3;
 constexpr std::int64_t kCols = 32;
@@ -37,7 +38,20 @@ constexpr std::int64_t kDepthStep = 128;
 /// Below this many multiply-adds, a second thread costs more than it saves.
 constexpr double kMinParallelWork = 200e3;
 
+/// Into how many bands of at most `rows` M is cut: more, if threads would otherwise lack blocks.
+std::int64_t bands(const Problem& problem, std::int64_t rows, std::int64_t cols, int threads) {
+  constexpr std::int64_t kLeastRows = 12;
+  const std::int64_t m = std::max<std::int64_t>(problem.m, 1);
+  const std::int64_t others =
+      std::max<std::int64_t>(ceil_div(problem.n, cols) * core::element_count(problem.batch), 1);
+  return std::max(ceil_div(m, rows), std::min(ceil_div(threads, others), ceil_div(m, kLeastRows)));
+}
+
 }  // namespace
+
+std::int64_t staged_bands(const Problem& problem, int threads) {
+  return bands(problem, kStagedRows, kWideCols, threads);
+}
 
 Driver::Driver(Problem problem, const kernels::MicroKernel& kernel, core::Isa isa, int threads)
     : problem_(std::move(problem)), format_(problem_.b_format()), kernel_(&kernel), isa_(isa) {
@@ -80,10 +94,7 @@ void Driver::choose_blocks(int threads) {
   }
   block_depth_ = std::min(k, round_up(ceil_div(k, ceil_div(k, block_depth_)), kDepthStep));
   col_blocks_ = ceil_div(n, block_cols_);
-  const std::int64_t others =
-      col_blocks_ * std::max<std::int64_t>(core::element_count(problem_.batch), 1);
-  row_blocks_ =
-      std::max(ceil_div(m, block_rows_), std::min(ceil_div(threads, others), ceil_div(m, 12)));
+  row_blocks_ = bands(problem_, block_rows_, block_cols_, threads);
   block_rows_ = std::min(m, round_up(ceil_div(m, row_blocks_), kernel_->max_rows));
   row_blocks_ = ceil_div(m, block_rows_);
 }

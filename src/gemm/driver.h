@@ -15,8 +15,8 @@
 
 namespace atb::gemm {
 
-/// Staging B is repeated for each band of this many rows.
-inline constexpr std::int64_t kStagedRows = 480;
+/// How often B is staged, if it is: once for each band of rows.
+std::int64_t staged_bands(const Problem& problem, int threads);
 
 /// A problem with its kernel and block sizes chosen.
 class Driver {

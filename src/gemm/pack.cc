@@ -81,7 +81,9 @@ void pack_dense(const DenseWeight& weight, Layout layout, std::byte* to, core::I
   if (quantizes) {
     for_each_panel([&](std::int64_t i, const PanelSource& source) {
       if (const std::int64_t row = packer.find_unfit_row(source); row >= 0) {
-        core::refuse("row ", i % panels * kPanelWidth + row, " of the weight ", weight.shape,
+        core::refuse("row ", i % panels * kPanelWidth + row,
+                     size > rows * depth ? core::cat(" of matrix ", i / panels) : "",
+                     " of the weight ", weight.shape,
                      " has a NaN, an infinity or a value beyond ±2^127, which ", to_string(layout),
                      " cannot hold");
       }

@@ -65,18 +65,19 @@ std::string name_of(const MicroKernel& kernel) {
                    path, to_string(kernel.isa));
 }
 
-double cost_of(const MicroKernel& kernel, const Problem& problem) {
+double cost_of(const MicroKernel& kernel, const Problem& problem, int threads) {
   const auto times = [&](std::int64_t rows) {
     return static_cast<double>(core::ceil_div(problem.m, rows));
   };
   const double each = times(1) * kernel.cost.row + times(kernel.max_rows) * kernel.cost.strip +
-                      times(kStagedRows) * kernel.cost.unpack;
+                      static_cast<double>(staged_bands(problem, threads)) * kernel.cost.unpack;
   return each * static_cast<double>(core::element_count(problem.batch)) *
          static_cast<double>(core::ceil_div(problem.b_cols(), core::kPanelWidth)) *
          static_cast<double>(core::ceil_div(problem.k, core::kRunLength));
 }
 
-std::vector<const MicroKernel*> candidates(const Problem& problem, Isa isa, const Wishes& wishes) {
+std::vector<const MicroKernel*> candidates(const Problem& problem, Isa isa, int threads,
+                                           const Wishes& wishes) {
   const core::WeightKind weights = problem.b_format().kind;
   if (!wishes.kernel.empty()) return {&named(weights, wishes)};
   std::vector<const MicroKernel*> found;
@@ -88,7 +89,7 @@ std::vector<const MicroKernel*> candidates(const Problem& problem, Isa isa, cons
   const bool use_fast = wishes.fast_math && std::ranges::any_of(found, fast);
   std::erase_if(found, [&](const MicroKernel* kernel) { return fast(kernel) != use_fast; });
   std::ranges::sort(found, {}, [&](const MicroKernel* kernel) {
-    return std::pair(cost_of(*kernel, problem), kernel);
+    return std::pair(cost_of(*kernel, problem, threads), kernel);
   });
   return found;
 }

@@ -20,8 +20,8 @@ std::span<const MicroKernel> table();
 /// "gemm_f32_6x16_avx2", "gemm_int4g_6x64_staged_avx512_vnni"
 std::string name_of(const MicroKernel& kernel);
 
-/// An estimate of the cycles on one core.
-double cost_of(const MicroKernel& kernel, const Problem& problem);
+/// An estimate of the cycles of all threads together.
+double cost_of(const MicroKernel& kernel, const Problem& problem, int threads);
 
 struct Wishes {
   /// Multiply floats as bf16 if the instruction set can.
@@ -32,7 +32,7 @@ struct Wishes {
 
 /// The kernels that may be chosen, cheapest first. There is at least one, and all give the same
 /// bits. Throws if a kernel is named that is not there or does not fit.
-std::vector<const MicroKernel*> candidates(const Problem& problem, core::Isa isa,
+std::vector<const MicroKernel*> candidates(const Problem& problem, core::Isa isa, int threads,
                                            const Wishes& wishes);
 
 }  // namespace atb::gemm

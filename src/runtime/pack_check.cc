@@ -52,7 +52,7 @@ void check_tensor(const PackSlot& slot, const Tensor& tensor, bool is_output) {
   if (tensor.dtype() != planned.dtype || tensor.layout() != planned.layout ||
       tensor.shape() != planned.shape || tensor.strides() != planned.strides) {
     core::refuse(name_of(slot, is_output), " is ", layout_text(value_of(tensor, {})),
-                 ", but the plan is for one that is ", layout_text(planned), "; call setup again");
+                 ", but the plan is for one that is ", layout_text(planned), "; set it up again");
   }
   if (tensor.device().type != DeviceType::kCpu) {
     core::refuse(name_of(slot, is_output), " is on another device, but the plan is for the cpu");
@@ -66,7 +66,7 @@ void check_tensor(const PackSlot& slot, const Tensor& tensor, bool is_output) {
   if (slot.elements && !has_elements(tensor, *slot.elements)) {
     core::refuse(name_of(slot, is_output),
                  " decides shapes, and its values are not those that the ",
-                 "plan is for; call setup again");
+                 "plan is for; set it up again");
   }
 }
 

@@ -138,7 +138,7 @@ void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspac
               const core::ContextState& context) {
   if (plan.isa != context.isa) {
     core::refuse("the plan is for ", to_string(plan.isa), ", but the context is for ",
-                 to_string(context.isa), "; call setup again");
+                 to_string(context.isa), "; set it up again");
   }
   run_plan(plan, pack, workspace, context.parallel());
 }

@@ -224,6 +224,12 @@ TEST_F(Dispatcher, AKernelThatIsNamedIsUsedWhateverTheCap) {
   }
 }
 
+TEST_F(Dispatcher, SaysWhenFastMathHasNoEffect) {
+  const Trial trial = plain_trial(core::WeightKind::kF32, {7, 35, 40}, 1);
+  gemm_.configure({.fast_math = true}, trial.tensors, Context({.isa = supported_isas().back()}));
+  EXPECT_TRUE(contains(gemm_.explain(), {"fast_math has no effect"}));
+}
+
 TEST_F(Dispatcher, FusesExactlyTheActivationsThatItLists) {
   using enum Activation;
   const std::vector all = {kRelu, kGelu, kGeluTanh, kGeluQuick, kSilu, kSigmoid, kTanh};

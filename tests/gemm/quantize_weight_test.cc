@@ -115,6 +115,8 @@ TEST_P(QuantizeWeight, NamesTheRowThatItCannotHold) {
       EXPECT_TRUE(throws_error(
           [&] { pack_weight(weight, GetParam(), Context({.threads = 2})); },
           {"pack_weight", "row 18", "a NaN, an infinity", std::string(to_string(GetParam()))}));
+      const Tensor stack = view(weight, {5, 7, 301}, {2107, 301, 1});
+      EXPECT_TRUE(throws_error([&] { pack_weight(stack, GetParam()); }, {"row 4 of matrix 2"}));
     }
   }
 }

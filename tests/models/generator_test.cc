@@ -215,6 +215,8 @@ TEST(Generator, RefusesABadRequestAloneAndGoesOn) {
   EXPECT_TRUE(refuses({}, {"no tokens"}));
   EXPECT_TRUE(refuses({.prompt = {1}, .max_new_tokens = 0}, {"max_new_tokens"}));
   EXPECT_TRUE(refuses({.prompt = {1}, .sampling = {.top_p = 2}}, {"top_p"}));
+  EXPECT_TRUE(
+      refuses({.prompt = {1}, .max_new_tokens = 1, .stop_tokens = {70}}, {"stop_tokens", "70"}));
   EXPECT_EQ(generator.pending(), 1U);
   EXPECT_TRUE(finish(generator, results).at(0) == alone(decoder, sampled(5, 0)));
 
@@ -272,6 +274,9 @@ TEST(Decoder, SharesATiedTableAndNeedsAHeadOtherwise) {
     EXPECT_TRUE(same_bits(one.logits(prompt_of(9)), two.logits(prompt_of(9))));
     EXPECT_LE(one.info().weight_bytes + kVocabulary * 40, two.info().weight_bytes);
     EXPECT_EQ(one.plan({9}).explain().find("on each call"), std::string::npos);
+    tied.weights = model.weights;
+    tied.weights.erase("model.embed_tokens.weight");
+    EXPECT_TRUE(same_bits(tied.load({.weights = type}).logits({3}), one.logits({3})));
   }
 }
 
@@ -290,6 +295,7 @@ TEST(Decoder, RefusesSettingsThatItWouldNotFollow) {
       {{"rope_theta", "0"}, {"base"}},
       {{"partial_rotary_factor", "0.5"}, {"partial_rotary_factor"}},
       {{"quantization_config", R"({"bits": 4})"}, {"quantization_config"}},
+      {{"is_causal", "false"}, {"is_causal"}},
       {{"head_dim", "12"}, {"q_proj", "[48, 40]"}},
       {{"eos_token_id", R"("end")"}, {"eos_token_id"}}};
   for (const auto& [setting, parts] : cases) {

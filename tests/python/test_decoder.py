@@ -15,6 +15,7 @@ import atb
 from atb._hub import find_model
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
 IDS = np.random.default_rng(0).integers(90, size=150).tolist()
 PROSE = (
     "The harbour town woke early in summer. Fishing boats came in before six, and by seven the "
@@ -54,7 +55,7 @@ def decoder(tiny_llama):
     return atb.Decoder(tiny_llama)
 
 
-@pytest.mark.parametrize("name", [SMOL, "openai-community/gpt2"])
+@pytest.mark.parametrize("name", [SMOL, GPT2])
 def test_real_models_give_the_logits_and_greedy_text_of_transformers(name):
     folder = find_model(name)
     decoder, model = atb.Decoder(name, weights="f32"), reference(folder)
@@ -101,6 +102,14 @@ def test_a_real_chat_is_templated_as_by_transformers_and_ends_by_itself():
         ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 99.0}}),
         ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 500.0}}),
         ("mistral", {"sliding_window": 20}),
+        (
+            "mistral",
+            {
+                "sliding_window": 8,
+                "head_dim": 12,
+                "layer_types": ["full_attention", "sliding_attention"],
+            },
+        ),
         ("mistral", {"sliding_window": None, "head_dim": 6}),
         ("qwen2", {"rope_parameters": YARN | {"rope_theta": 1000.0}}),
         (
@@ -165,10 +174,13 @@ def test_narrower_types_are_smaller_and_stay_close(tmp_path, family):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("weights", "bound"), [("bf16", 1e-6), ("int8", 0.005), ("int4", 0.25)])
-def test_a_real_model_keeps_its_predictions_with_narrower_weights(weights, bound):
+@pytest.mark.parametrize(
+    ("model", "weights", "bound"),
+    [(SMOL, "bf16", 1e-6), (SMOL, "int8", 0.005), (SMOL, "int4", 0.25), (GPT2, "int8", 0.005)],
+)
+def test_a_real_model_keeps_its_predictions_with_narrower_weights(model, weights, bound):
     exact, narrow = (
-        torch.from_numpy(atb.Decoder(SMOL, weights=name).logits(PROSE)).double().log_softmax(-1)
+        torch.from_numpy(atb.Decoder(model, weights=name).logits(PROSE)).double().log_softmax(-1)
         for name in ("f32", weights)
     )
     assert (exact.exp() * (exact - narrow)).sum(-1).mean() < bound
@@ -217,6 +229,8 @@ def test_a_prompt_gets_the_same_in_a_batch_alone_and_streamed(decoder):
         assert ("".join(pieces) if isinstance(prompt, str) else pieces) == result
     assert decoder.generate(prompts, **settings | {"seed": 6})[0] != together[0]
     assert decoder.generate([]) == []
+    stopped = decoder.generate([IDS, IDS], stop_tokens=iter(together[0][:1]), **settings)
+    assert stopped == [together[0][:1]] * 2
 
 
 def test_a_bad_prompt_raises_or_fails_alone(decoder):
@@ -277,6 +291,46 @@ def test_pieces_of_text_end_where_characters_do(decoder):
     pieces = list(decoder.detokenize(decoder.tokenize(text)))
     assert "".join(pieces) == text
     assert "🙂" in pieces
+    ids = decoder.tokenize("a\ufffd")
+    assert "".join(decoder.detokenize(ids)) == "a\ufffd"
+    assert "".join(decoder.detokenize(ids[:1], after=ids)) == "a"
+
+
+def test_pieces_of_text_with_byte_fallback_keep_spaces_and_survive_broken_characters(
+    tiny_llama, tmp_path
+):
+    from tokenizers import Tokenizer, decoders, models
+
+    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), "▁b"]
+    tokenizer = Tokenizer(
+        models.BPE({piece: i for i, piece in enumerate(pieces)}, [], byte_fallback=True)
+    )
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])
+    folder = shutil.copytree(tiny_llama, tmp_path / "model")
+    tokenizer.save(str(folder / "tokenizer.json"))
+    decoder = atb.Decoder(folder)
+    assert list(decoder.detokenize([256, 256], after=list("a🙂\n".encode()))) == [" b", " b"]
+    assert list(decoder.detokenize([10, *"🙂龘".encode(), 0xF0, 256])) == [
+        "\n",
+        "🙂",
+        "龘",
+        "\ufffd b",
+    ]
+
+
+def test_a_chat_gets_special_tokens_from_an_older_checkpoint_too(tiny_llama, tmp_path):
+    folder = shutil.copytree(tiny_llama, tmp_path / "model")
+    edit(folder / "tokenizer_config.json", lambda config: config.pop("eos_token"))
+    (folder / "special_tokens_map.json").write_text('{"eos_token": {"content": "<|endoftext|>"}}')
+    (folder / "chat_template.jinja").write_text("{{ eos_token }}")
+    assert atb.Decoder(folder).tokenize([{"role": "user", "content": ""}]) == [0]
+
+
+@pytest.mark.parametrize("chat", [b"", [], [{"role": "user"}], {"role": "user", "content": "a"}])
+def test_what_is_no_chat_is_refused(decoder, chat):
+    with pytest.raises(atb.Error, match="a chat is a list of messages"):
+        decoder.tokenize(chat)
 
 
 @pytest.mark.parametrize(

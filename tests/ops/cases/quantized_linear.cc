@@ -55,6 +55,7 @@ void fill_quantized_linear(Table& t) {
       add({x, weight, bias, t.bits(a, {}), t.bits(b, {})});
       add({x, weight, none, t.bits(a, {2, 7}), t.bits(b, {35})});
       add({x, weight, none, t.bits(a, {2, 1}), none, scale({})});
+      add({x, weight, none, t.bits(a, {1}), t.bits(b, {1}), scale({1}), t.bits(a, {1})});
       add({x, weight, bias, t.bits(a, {7}), t.bits(b, {}), scale({35}), t.bits(b, {})});
       add({x, weight, bias, none, none, scale({35}), t.bits(a, {})}, {.min = 3, .max = 90});
     }
