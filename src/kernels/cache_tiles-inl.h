@@ -24,9 +24,8 @@ inline constexpr std::int64_t kBlockGroups = kBlockKeys / kGroupTokens;
 /// Where a block lies. Keys and groups are counted from its start.
 struct Block {
   const std::byte* groups[kBlockGroups];
-  /// What to fetch meanwhile, as distances in bytes: from a key to its value, and from each group's
-  /// values to the next block's keys. 0 if they are in cache already.
-  std::intptr_t to_values;
+  /// The bytes from each group to the same group of the next block, which is fetched meanwhile; or
+  /// 0.
   std::intptr_t to_next[kBlockGroups];
   std::int64_t head_size;
   std::int64_t padded_size;
@@ -65,26 +64,36 @@ HWY_INLINE Floats widened(const Element<kType>* from) {
   prefetch(reinterpret_cast<std::uintptr_t>(at) + static_cast<std::uintptr_t>(distance));
 }
 
+template <int kRows, int kVectors, class F>
+HWY_INLINE void for_each_sum(Floats (&sums)[kRows][kVectors], const F& f) {
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 32
+    for (int v = 0; v < kVectors; ++v) f(sums[r][v], r, v);
+  }
+}
+
 /// out[row][key] = in[row]·key, for the keys of kPanels groups from `group` on.
 template <DataType kType, int kRows, int kPanels>
 HWY_NOINLINE void score_tile(const Block& block, const Strip& s, std::int64_t group) {
   constexpr int kVectors = kPanels * kGroupVectors;
   Floats sums[kRows][kVectors];
-#pragma GCC unroll 32
-  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kF);
+  for_each_sum(sums, [](Floats& sum, int, int) HWY_ATTR { sum = hn::Zero(kF); });
   const Element<kType>* keys[kPanels];
+  std::intptr_t aheads[kPanels];
 #pragma GCC unroll 4
   for (int p = 0; p < kPanels; ++p) {
     keys[p] = reinterpret_cast<const Element<kType>*>(block.groups[group + p]);
+    aheads[p] = block.to_next[group + p];
   }
-  const std::intptr_t ahead = block.to_values;
   RowCursor q(s.in, s.in_stride);
   const std::int64_t end = block.head_size * kGroupTokens;
-#pragma GCC unroll 2
+  // Given a way round the loop, or a remainder of its unrolling, GCC keeps the sums in memory.
+  if (end <= 0) __builtin_unreachable();
   for (std::int64_t at = 0; at < end; at += kGroupTokens, q.advance(1)) {
     q.pin();
 #pragma GCC unroll 4
-    for (int p = 0; p < kPanels; ++p) fetch(keys[p] + at, ahead);
+    for (int p = 0; p < kPanels; ++p) fetch(keys[p] + at, aheads[p]);
     add_outer_product(
         sums, [&](int r) { return *q.at(r, 0); },
         [&](int v) HWY_ATTR __attribute__((always_inline)) {
@@ -92,11 +101,8 @@ HWY_NOINLINE void score_tile(const Block& block, const Strip& s, std::int64_t gr
         });
   }
   float* const to = s.out + group * kGroupTokens;
-#pragma GCC unroll 32
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    hn::Store(sums[i / kVectors][i % kVectors], kF,
-              to + i / kVectors * kBlockKeys + i % kVectors * kLanes);
-  }
+  for_each_sum(sums, [=](Floats& sum, int r, int v)
+                         HWY_ATTR { hn::StoreU(sum, kF, to + r * kBlockKeys + v * kLanes); });
 }
 
 /// out[row] += Σ in[row][key]·value in ascending keys, for 16·kPanels elements from `first` on.
@@ -105,13 +111,10 @@ HWY_NOINLINE void value_tile(const Block& block, const Strip& s, std::int64_t fi
   constexpr int kVectors = kPanels * kGroupVectors;
   constexpr int kLineElements = kLineBytes / sizeof(Element<kType>);
   const std::int64_t out_stride = s.out_stride;
-  const auto out = [&, to = s.out + first](int i) {
-    return to + i / kVectors * out_stride + i % kVectors * kLanes;
-  };
+  float* const out = s.out + first;
   Floats sums[kRows][kVectors];
-#pragma GCC unroll 32
-  for (int i = 0; i < kRows * kVectors; ++i)
-    sums[i / kVectors][i % kVectors] = hn::LoadU(kF, out(i));
+  for_each_sum(sums, [=](Floats& sum, int r, int v)
+                         HWY_ATTR { sum = hn::LoadU(kF, out + r * out_stride + v * kLanes); });
   const std::int64_t stride = block.padded_size;
   const float* weights = s.in + s.begin;
   for (std::int64_t key = s.begin; key < s.end;) {
@@ -130,9 +133,8 @@ HWY_NOINLINE void value_tile(const Block& block, const Strip& s, std::int64_t fi
           __attribute__((always_inline)) { return widened<kType>(value + v * kLanes); });
     }
   }
-#pragma GCC unroll 32
-  for (int i = 0; i < kRows * kVectors; ++i)
-    hn::StoreU(sums[i / kVectors][i % kVectors], kF, out(i));
+  for_each_sum(sums, [=](Floats& sum, int r, int v)
+                         HWY_ATTR { hn::StoreU(sum, kF, out + r * out_stride + v * kLanes); });
 }
 
 /// From queries to scores, whose rows are kBlockKeys apart.

@@ -117,14 +117,12 @@ class Attender {
     const std::int64_t half_bytes = kGroupTokens * size_ * element;
     block_.head_size = t_.cache.format.head_size;
     block_.padded_size = size_;
-    block_.to_values = half_bytes;
     for (std::int64_t g = keys.begin / kGroupTokens; g * kGroupTokens < keys.end; ++g) {
       const std::int64_t position = first_key_ + g * kGroupTokens;
       const std::byte* const group = t_.cache.group_of(position, element);
       const bool has_next = position + kBlockKeys < t_.position + t_.tokens;
       block_.groups[g] = group;
-      block_.to_next[g] =
-          has_next ? t_.cache.group_of(position + kBlockKeys, element) - group - half_bytes : 0;
+      block_.to_next[g] = has_next ? t_.cache.group_of(position + kBlockKeys, element) - group : 0;
       if (!has_scales()) continue;
       constexpr std::size_t kBytes = kGroupTokens * sizeof(float);
       std::memcpy(scales_ + g * kGroupTokens, group + 2 * half_bytes, kBytes);
@@ -145,7 +143,6 @@ class Attender {
       const std::int64_t rows = core::ceil_div(left, strips);
       f(end * t_.heads - left, rows);
       left -= rows;
-      block_.to_values = 0;
       std::fill_n(block_.to_next, kBlockGroups, 0);
     }
   }
