@@ -376,7 +376,7 @@ constexpr MicroKernel staged(core::Isa isa, float cycles) {
   MicroKernel kernel = in_place<Dot, kKind>(isa, cycles);
   kernel.strip = &strip<Dot, kKind, Source::kUnpacked, kMaxRows<Dot>>;
   kernel.cost.strip -= kLoads * 0.15F;
-  kernel.cost.unpack = kLoads * 4;
+  kernel.cost.unpack = kLoads * (kSource == Source::kNibbles ? 1.1F : 3);
   kernel.unpack = &Weights<Dot, kSource>::unpack;
   kernel.unpacked_run_bytes = Weights<Dot, Source::kUnpacked>::kRunBytes;
   return kernel;

@@ -141,7 +141,11 @@ constexpr float kRunVectors = core::kRunLength * kPanelVectors;
 /// The row of the table that reads the packed weight in place.
 template <WeightKind kKind, int kRows>
 constexpr MicroKernel in_place() {
-  constexpr float kWiden = kKind == WeightKind::kF32 ? 0 : kLanes == 1 ? 3 : 0.2F;
+  // Loading f16 is one instruction that no FMA waits for; bf16 needs a shift as well.
+  constexpr float kWiden = kKind == WeightKind::kF32   ? 0
+                           : kLanes == 1               ? 3
+                           : kKind == WeightKind::kF16 ? 0.01F
+                                                       : 0.2F;
   return {kIsa,
           kKind,
           RowForm::kFloats,
