@@ -81,7 +81,7 @@ TEST(FloatGemm, FastMathRoundsToBf16OnlyWhereTheInstructionSetHasIt) {
         EXPECT_TRUE(rounds ? matches(fast, expected_of(trial, true)) : same_bits(fast, precise));
         Gemm gemm;
         gemm.configure(trial.param, trial.tensors, context);
-        EXPECT_EQ(static_cast<bool>(contains(gemm.explain(), {"fast_math"})), rounds);
+        EXPECT_TRUE(contains(gemm.explain(), {rounds ? "fast_math allows it" : "has no effect"}));
       }
     }
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <random>
 
+#include "atb/kv_cache.h"
 #include "tests/promises/transformer.h"
 #include "tests/support/checks.h"
 #include "tests/support/layouts.h"
@@ -142,7 +143,7 @@ TEST(BadExecuteOfAReshape, ValuesThatDecideShapesMustBeThePlans) {
   const Prepared call(make_operation(ReshapeParam{}),
                       {Tensor::zeros(kF32, {6}), from_integers(kI64, {2}, {2, 3})}, Context());
   call.pack.inputs[1].values<std::int64_t>()[0] = 3;
-  EXPECT_TRUE(throws_error([&] { call.execute(); }, {"Reshape", "'shape'", "setup"}));
+  EXPECT_TRUE(throws_error([&] { call.execute(); }, {"Reshape", "'shape'", "set it up again"}));
   EXPECT_TRUE(throws_error(
       [&] { call.operation->infer_shapes({call.pack.inputs[0], Tensor(kI64, {2}, nullptr)}); },
       {"Reshape", "'shape'"}));
@@ -164,6 +165,7 @@ class RandomArguments {
     const Dims usual = shape();
     // Or else an operator with many optional inputs would never get all of them right.
     const bool bare = below(4) == 0;
+    const bool paged = std::ranges::count(info.inputs, "cache", &InputInfo::name) != 0;
     for (const InputInfo& input : info.inputs) {
       const std::vector<DataType>& types = input.data_types;
       DataType type = types[below(types.size())];
@@ -171,6 +173,7 @@ class RandomArguments {
       Dims dims = below(3) != 0 ? usual : shape();
       const bool is_list = types.size() <= 2 && size_of(type) > 1;
       if (is_list && below(4) != 0) dims = {static_cast<std::int64_t>(below(4))};
+      if (paged && below(8) != 0) dims = paged_shape(input.name, type);
       const bool absent = input.optional && (bare || below(3) != 0);
       chosen.push_back(absent ? Tensor() : restrided(random_tensor(type, dims, engine_(), -1, 3)));
     }
@@ -191,6 +194,12 @@ class RandomArguments {
       dims.push_back(static_cast<std::int64_t>(below(4)));
     }
     return dims;
+  }
+
+  /// Chance alone would never make a cache that fits the other inputs.
+  static Dims paged_shape(const std::string& name, DataType type) {
+    if (name == "cache") return kv_cache_shape({.dtype = type, .pages = 4, .head_size = 3});
+    return name == "lengths" ? Dims{1} : Dims{1, 3};
   }
 
   ParamValue value(const ParamInfo& param) {

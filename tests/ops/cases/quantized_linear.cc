@@ -32,7 +32,7 @@ Outputs quantized_linear(const QuantizedLinearParam& param, const Inputs& in) {
   const auto min = static_cast<double>(param.min.value_or(type == kU8 ? 0 : -128));
   const auto max = static_cast<double>(param.max.value_or(type == kU8 ? 255 : 127));
   const Doubles scale = values_as(in[5], shape);
-  const double zero = values_as(in[6], {})[0];
+  const double zero = values_as(in[6], {1})[0];
   for (std::size_t i = 0; i < y.size(); ++i) {
     y[i] = std::clamp(std::nearbyint(round_to(kF32, round_to(kF32, y[i]) * scale[i])) + zero, min,
                       max);
