@@ -51,6 +51,27 @@ void register_builtins(Registry& registry) {
   target_sources(${target} PRIVATE ${output})
 endfunction()
 
+# Writes compiler::embedded_headers, which has the text of these files of include/. Generated C is
+# then compiled where atb's headers are not installed.
+function(atb_embed_headers target)
+  set(entries "")
+  foreach(header IN LISTS ARGN)
+    set(path ${PROJECT_SOURCE_DIR}/include/${header})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+    file(READ ${path} text)
+    string(APPEND entries "      {\"${header}\", R\"atb(${text})atb\"},\n")
+  endforeach()
+  set(output ${PROJECT_BINARY_DIR}/generated/embedded_headers.cc)
+  file(CONFIGURE OUTPUT ${output} CONTENT [[
+#include "compiler/toolchain.h"
+std::vector<atb::compiler::SourceFile> atb::compiler::embedded_headers() {
+  return {
+@entries@  };
+}
+]] @ONLY)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
+
 # Makes the library that users link: static, or shared with BUILD_SHARED_LIBS.
 function(atb_link_layers target)
   list(TRANSFORM ATB_LAYERS REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)

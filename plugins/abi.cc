@@ -18,7 +18,8 @@ ATB_ENDS_WITH(AtbOutput, name);
 ATB_ENDS_WITH(AtbNode, output_count);
 ATB_ENDS_WITH(AtbConstant, tensor);  // NOLINT(bugprone-sizeof-expression): the pointer's is meant.
 ATB_ENDS_WITH(AtbTraits, reserved);
-ATB_ENDS_WITH(AtbHost, parallel_for);
+ATB_ENDS_WITH(AtbMatrixTile, c_row_stride);
+ATB_ENDS_WITH(AtbHost, multiply_tile);
 ATB_ENDS_WITH(AtbCall, stream);
 ATB_ENDS_WITH(AtbOperator, destroy);
 ATB_ENDS_WITH(AtbPlugin, error);

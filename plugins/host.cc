@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "atb/detail/plugin_structs.h"
+#include "gemm/matrix_tile.h"
 #include "plugins/abi.h"
 #include "runtime/planning.h"
 
@@ -144,7 +145,20 @@ std::int32_t parallel_for(const AtbCall* call, std::int64_t count, std::int64_t 
   return refusal != ATB_OK ? refusal : failure.load();
 }
 
-constexpr AtbHost kHost{sizeof(AtbHost), &fail, &set_traits, &prepare, &run, &parallel_for};
+std::int32_t multiply_tile(const AtbCall* call, const AtbMatrixTile* given) {
+  return guarded(call, [&] {
+    const Prepared* const prepared = host_of(call).prepared;
+    if (prepared == nullptr) refuse("multiply_tile may be called only in execute");
+    const AtbMatrixTile tile = read_struct(given, "the tile");
+    if (tile.cols > ATB_TILE_MAX_COLS || tile.depth > ATB_TILE_MAX_DEPTH) {
+      refuse("multiply_tile got ", tile.cols, " columns and a depth of ", tile.depth,
+             ", but the most are ", ATB_TILE_MAX_COLS, " and ", ATB_TILE_MAX_DEPTH);
+    }
+    gemm::multiply_tile(tile, prepared->isa);
+  });
+}
+
+constexpr AtbHost kHost{sizeof(AtbHost), &fail, &set_traits, &prepare, &run, &parallel_for, &multiply_tile};
 
 }  // namespace
 

@@ -73,18 +73,6 @@ boost::dll::shared_library open(const fs::path& path) {
   return library;
 }
 
-// Built-in types have no dot, so no later release can take a plugin's name.
-void check_type(const std::string& type) {
-  constexpr std::string_view kAllowed =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";
-  if (type.find_first_not_of(kAllowed) != std::string::npos || type.starts_with('.') ||
-      type.ends_with('.') || type.find('.') == std::string::npos) {
-    core::refuse("the operator type ", core::quote(type),
-                 " must be a prefix, a dot and a name, in letters, digits and '_', such as ",
-                 "'my.SoftCap'; types without a dot are kept for built-in operators");
-  }
-}
-
 std::vector<ops::Registry::Entry> read_entries(const AtbPlugin* exported, const fs::path& path) {
   const AtbPlugin plugin = read_struct(exported, "its AtbPlugin");
   if (plugin.abi_version < 1 || plugin.abi_version > ATB_PLUGIN_ABI_VERSION) {
@@ -140,6 +128,33 @@ std::vector<std::string> load(const fs::path& path) {
 }
 
 }  // namespace
+
+// Built-in types have no dot, so no later release can take a plugin's name.
+void check_type(const std::string& type) {
+  constexpr std::string_view kAllowed =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";
+  if (type.find_first_not_of(kAllowed) != std::string::npos || type.starts_with('.') ||
+      type.ends_with('.') || type.find('.') == std::string::npos) {
+    core::refuse("the operator type ", core::quote(type),
+                 " must be a prefix, a dot and a name, in letters, digits and '_', such as ",
+                 "'my.SoftCap'; types without a dot are kept for built-in operators");
+  }
+}
+
+std::shared_ptr<const runtime::Operator> open_operator(const fs::path& path,
+                                                       const std::string& type,
+                                                       const Params& params) {
+  struct Opened {
+    boost::dll::shared_library library;
+    std::shared_ptr<const runtime::Operator> op;
+  };
+  const auto opened = std::make_shared<Opened>();
+  opened->library = open(path);
+  auto entry = read_entries(opened->library.get<const AtbPlugin*()>(kEntryPoint)(), {}).at(0);
+  entry.info.type = type;
+  opened->op = ops::make_operator(entry, params);
+  return {opened, opened->op.get()};
+}
 
 std::vector<std::string> load_library(const fs::path& path) {
   std::error_code ignored;

@@ -20,7 +20,7 @@
 extern "C" {
 #endif
 
-#define ATB_PLUGIN_ABI_VERSION 1
+#define ATB_PLUGIN_ABI_VERSION 2
 #define ATB_MAX_RANK 8
 /** The most inputs and outputs of one call, together. */
 #define ATB_MAX_TENSORS 64
@@ -162,6 +162,24 @@ typedef struct AtbCall AtbCall;
 typedef int32_t (*AtbTask)(const AtbCall* call, void* data, int64_t begin, int64_t end,
                            int32_t thread);
 
+#define ATB_TILE_MAX_COLS 64
+#define ATB_TILE_MAX_DEPTH 128
+
+/** c [rows, cols] += a [rows, depth] * b [depth, cols]. Strides count elements. */
+typedef struct AtbMatrixTile {
+  size_t struct_size;
+  int64_t rows;
+  int64_t cols;  /**< At most ATB_TILE_MAX_COLS. */
+  int64_t depth; /**< At most ATB_TILE_MAX_DEPTH. */
+  const float* a;
+  int64_t a_row_stride;
+  const float* b;
+  int64_t b_row_stride;
+  int64_t b_col_stride;
+  float* c;
+  int64_t c_row_stride;
+} AtbMatrixTile;
+
 /** What a plugin can ask of atb. When one of these fails, return its code. */
 typedef struct AtbHost {
   size_t struct_size;
@@ -180,6 +198,8 @@ typedef struct AtbHost {
    * number of threads, and runs `task` on each piece. */
   int32_t (*parallel_for)(const AtbCall* call, int64_t count, int64_t grain, AtbTask task,
                           void* data);
+  /** Since version 2. In `execute` or a task: runs atb's GEMM micro-kernel on the calling thread. */
+  int32_t (*multiply_tile)(const AtbCall* call, const AtbMatrixTile* tile);
 } AtbHost;
 
 /** What each of an operator's functions is given. It and all it points to last for that call. */

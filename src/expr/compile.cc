@@ -32,6 +32,10 @@ class Program::Compiler {
       core::fail(ErrorCode::kLimitExceeded, "an expression has ", nodes_.size(), " nodes and ",
                  inputs.size(), " inputs, but the most are ", kMaxNodes, " and ", kMaxInputs);
     }
+    for (const Node& node : nodes_) {
+      if (is_elementwise(node.op)) continue;
+      core::fail(ErrorCode::kInternal, to_string(node.op), " is not elementwise");
+    }
     std::array<DataType, kMaxInputs> input_types{};
     std::ranges::transform(inputs, input_types.begin(), &Operand::dtype);
     infer_types(expr, input_types, types_);
@@ -75,6 +79,9 @@ class Program::Compiler {
         [[fallthrough]];
       case Op::kCast:
         return held_as(values_[node.args[0]], types_[id]);
+      case Op::kLike:
+      case Op::kBroadcast:
+        return share(values_[node.args[0]]);
       case Op::kClip:
         return clip(node);
       default:

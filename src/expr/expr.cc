@@ -6,21 +6,18 @@
 #include "expr/op_table.h"
 
 namespace atb::expr {
-namespace {
 
-Id append(std::vector<Node>& nodes, const Node& node) {
-  const auto id = static_cast<Id>(nodes.size());
+Id Expr::append(const Node& node) {
+  const Id id = size();
   for (const Id arg : args_of(node)) {
     if (arg < 0 || arg >= id) {
       core::fail(ErrorCode::kInternal, to_string(node.op), " reads node ", arg,
                  " of an expression that has ", id);
     }
   }
-  nodes.push_back(node);
+  nodes_.push_back(node);
   return id;
 }
-
-}  // namespace
 
 std::string_view to_string(Op op) { return info_of(op).name; }
 
@@ -30,12 +27,12 @@ Expr Expr::of(Op op) {
   Expr expr;
   Node node{.op = op};
   for (std::size_t i = 0; i < arity(op); ++i) node.args.at(i) = expr.input(i);
-  append(expr.nodes_, node);
+  expr.append(node);
   return expr;
 }
 
 Id Expr::input(std::size_t index) {
-  return append(nodes_, {.input = static_cast<std::int32_t>(index)});
+  return append({.input = static_cast<std::int32_t>(index)});
 }
 
 Id Expr::apply(Op op, std::initializer_list<Id> args) {
@@ -45,19 +42,19 @@ Id Expr::apply(Op op, std::initializer_list<Id> args) {
   }
   Node node{.op = op};
   std::ranges::copy(args, node.args.begin());
-  return append(nodes_, node);
+  return append(node);
 }
 
 Id Expr::cast(Id arg, DataType to) {
-  return append(nodes_, {.op = Op::kCast, .args = {arg}, .to = to});
+  return append({.op = Op::kCast, .args = {arg}, .to = to});
 }
 
 Id Expr::constant(double value, DataType type) {
-  return append(nodes_, {.op = Op::kConstant, .to = type, .value = value});
+  return append({.op = Op::kConstant, .to = type, .value = value});
 }
 
 Id Expr::constant_like(double value, Id like) {
-  return append(nodes_, {.op = Op::kConstant, .like = like, .value = value});
+  return append({.op = Op::kConstant, .like = like, .value = value});
 }
 
 Id Expr::splice(const Expr& other, std::span<const Id> inputs) {
@@ -70,8 +67,8 @@ Id Expr::splice(const Expr& other, std::span<const Id> inputs) {
   for (std::size_t i = 0; i < ids.size(); ++i) {
     Node node = other.nodes_[i];
     for (Id& arg : std::span(node.args).first(arity(node.op))) arg = ids[arg];
-    if (node.op == Op::kConstant) node.like = ids[node.like];
-    ids[i] = node.op == Op::kInput ? inputs[node.input] : append(nodes_, node);
+    if (node.op == Op::kConstant && node.to == DataType::kNone) node.like = ids[node.like];
+    ids[i] = node.op == Op::kInput ? inputs[node.input] : append(node);
   }
   return ids.back();
 }

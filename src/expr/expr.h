@@ -1,6 +1,6 @@
 // The expression IR: what an elementwise operator, a fused chain or a GEMM's epilogue computes for
-// one element. It has no shapes, and gets its types from its inputs, so it is built once and serves
-// every call.
+// one element, and with reductions and products, a whole formula. It has no shapes, and gets its
+// types from its inputs, so it is built once and serves every call.
 #pragma once
 
 #include <array>
@@ -37,7 +37,23 @@ enum class Op : std::uint8_t {
   kIsNan, kIsInf,
   kRelu, kGelu, kGeluTanh, kGeluQuick, kSilu, kSigmoid,
   // clang-format on
+
+  // The text form lacks the rest.
+  kExpNonpositive,  ///< exp, at half the cost, of what is known to be at most 0 or NaN.
+  kLike,            ///< The f32 first argument, unrounded, as the float type of the second.
+  kBroadcast,       ///< The first argument, repeated to the shape that both broadcast to.
+
+  // These read many elements, so no Program takes them.
+  kSumOf,
+  kMeanOf,
+  kMaxOf,
+  kMinOf,
+  kMatmul,
 };
+
+constexpr bool has_text_form(Op op) { return op < Op::kExpNonpositive; }
+constexpr bool is_elementwise(Op op) { return op < Op::kSumOf; }
+constexpr bool is_reduction(Op op) { return !is_elementwise(op) && op != Op::kMatmul; }
 
 /// "add", "gelu_tanh"
 std::string_view to_string(Op op);
@@ -53,6 +69,9 @@ struct Node {
   DataType to = DataType::kNone;  ///< Of kCast, and of a kConstant with a type of its own.
   Id like = 0;                    ///< The earlier node whose type any other kConstant has.
   double value = 0;               ///< Of kConstant.
+  std::uint16_t axes = 0;         ///< Of a reduction: bit a + 8 for axis a, or none for all axes.
+  bool keep_dims = false;         ///< Of a reduction.
+  bool transpose_b = false;       ///< Of kMatmul.
 
   friend bool operator==(const Node&, const Node&) = default;
 };
@@ -63,6 +82,7 @@ class Expr {
   /// op(input 0, input 1, ...)
   static Expr of(Op op);
 
+  Id append(const Node& node);
   Id input(std::size_t index);
   Id apply(Op op, std::initializer_list<Id> args);
   Id cast(Id arg, DataType to);
@@ -75,6 +95,9 @@ class Expr {
   Id splice(const Expr& other, std::span<const Id> inputs);
 
   std::span<const Node> nodes() const { return nodes_; }
+  const Node& operator[](Id id) const { return nodes_[static_cast<std::size_t>(id)]; }
+  Id size() const { return static_cast<Id>(nodes_.size()); }
+  Id result() const { return size() - 1; }
   /// One more than the highest input that is read.
   std::size_t input_count() const;
 

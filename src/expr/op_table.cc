@@ -64,6 +64,14 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::kGeluQuick, "gelu_quick", 1, kFloat, &Kernels::gelu_quick},
     {Op::kSilu, "silu", 1, kFloat, &Kernels::silu},
     {Op::kSigmoid, "sigmoid", 1, kFloat, &Kernels::sigmoid},
+    {Op::kExpNonpositive, "exp_nonpositive", 1, kFloat, &Kernels::exp_nonpositive},
+    {Op::kLike, "like", 2, kFloat},
+    {Op::kBroadcast, "broadcast", 2, kAny},
+    {Op::kSumOf, "sum", 1, kNumber},
+    {Op::kMeanOf, "mean", 1, kFloat},
+    {Op::kMaxOf, "reduce_max", 1, kNumber},
+    {Op::kMinOf, "reduce_min", 1, kNumber},
+    {Op::kMatmul, "matmul", 2, kNumber},
 });
 
 static_assert(std::ranges::all_of(kOps,
@@ -119,6 +127,15 @@ DataType type_of(const Node& node, std::span<const DataType> types) {
   if (node.op == Op::kConstant) return type_of_constant(node, types);
   const OpInfo& info = info_of(node.op);
   std::span<const Id> args = args_of(node);
+  if (node.op == Op::kBroadcast) return types[args[0]];
+  if (node.op == Op::kLike || node.op == Op::kMatmul) {
+    const bool floats = core::is_float(types[args[0]]) && core::is_float(types[args[1]]);
+    if (floats) return types[args[node.op == Op::kLike ? 1 : 0]];
+    if (node.op == Op::kLike) {
+      core::refuse("a param is combined with a value of type ", types[args[1]],
+                   ", but params are floats; cast one of the two");
+    }
+  }
   if (node.op == Op::kWhere) {
     if (types[args[0]] != DataType::kBool) refuse_types(node, types);
     args = args.subspan(1);
@@ -138,6 +155,34 @@ DataType type_of(const Node& node, std::span<const DataType> types) {
 const OpInfo& info_of(Op op) { return kOps.at(static_cast<std::size_t>(op)); }
 
 std::span<const OpInfo> all_ops() { return kOps; }
+
+std::optional<double> fold_numbers(Op op, double a, double b) {
+  // clang-format off
+  switch (op) {
+    case Op::kAdd: return a + b;
+    case Op::kSub: return a - b;
+    case Op::kMul: return a * b;
+    case Op::kDiv: return a / b;
+    case Op::kPow: return std::pow(a, b);
+    case Op::kMin: return std::isnan(b) ? b : std::min(a, b);
+    case Op::kMax: return std::isnan(b) ? b : std::max(a, b);
+    case Op::kNeg: return -a;
+    case Op::kAbs: return std::abs(a);
+    case Op::kSquare: return a * a;
+    case Op::kReciprocal: return 1 / a;
+    case Op::kSqrt: return std::sqrt(a);
+    case Op::kRsqrt: return 1 / std::sqrt(a);
+    case Op::kExp: return std::exp(a);
+    case Op::kLog: return std::log(a);
+    default: return std::nullopt;
+  }
+  // clang-format on
+}
+
+std::size_t condition_count(Op op) {
+  if (op == Op::kWhere || op == Op::kNot) return 1;
+  return op == Op::kAnd || op == Op::kOr || op == Op::kXor ? 2 : 0;
+}
 
 void infer_types(const Expr& expr, std::span<const DataType> inputs, std::span<DataType> types) {
   const std::span<const Node> nodes = expr.nodes();

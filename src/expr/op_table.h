@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -31,6 +32,12 @@ std::span<const OpInfo> all_ops();
 inline std::span<const Id> args_of(const Node& node) {
   return std::span(node.args).first(info_of(node.op).arity);
 }
+
+/// How many of an op's first arguments are conditions, and so bool.
+std::size_t condition_count(Op op);
+
+/// The result of an op on numbers that have no type yet, if it is such a number too.
+std::optional<double> fold_numbers(Op op, double a, double b);
 
 /// Sets the type of each node, and throws as result_type does.
 void infer_types(const Expr& expr, std::span<const DataType> inputs, std::span<DataType> types);

@@ -41,36 +41,6 @@ constexpr auto kInfixes = std::to_array<Infix>({{"==", 0, Op::kEqual},
                                                 {"*", 2, Op::kMul},
                                                 {"/", 2, Op::kDiv}});
 
-/// The result of an op on numbers alone, which is a number too.
-std::optional<double> fold(Op op, double a, double b) {
-  // clang-format off
-  switch (op) {
-    case Op::kAdd: return a + b;
-    case Op::kSub: return a - b;
-    case Op::kMul: return a * b;
-    case Op::kDiv: return a / b;
-    case Op::kPow: return std::pow(a, b);
-    case Op::kMin: return std::isnan(b) ? b : std::min(a, b);
-    case Op::kMax: return std::isnan(b) ? b : std::max(a, b);
-    case Op::kNeg: return -a;
-    case Op::kAbs: return std::abs(a);
-    case Op::kSquare: return a * a;
-    case Op::kReciprocal: return 1 / a;
-    case Op::kSqrt: return std::sqrt(a);
-    case Op::kRsqrt: return 1 / std::sqrt(a);
-    case Op::kExp: return std::exp(a);
-    case Op::kLog: return std::log(a);
-    default: return std::nullopt;
-  }
-  // clang-format on
-}
-
-/// How many of the first arguments are conditions, and so bool.
-std::size_t conditions(Op op) {
-  if (op == Op::kWhere || op == Op::kNot) return 1;
-  return op == Op::kAnd || op == Op::kOr || op == Op::kXor ? 2 : 0;
-}
-
 bool fits_double(std::int64_t value) {
   const auto number = static_cast<double>(value);
   return number < 0x1p63 && static_cast<std::int64_t>(number) == value;
@@ -241,7 +211,7 @@ class Parser {
     };
     std::vector<std::string> known;
     for (const OpInfo& info : all_ops()) {
-      if (info.arity == 0 || info.op == Op::kCast) continue;
+      if (info.arity == 0 || info.op == Op::kCast || !has_text_form(info.op)) continue;
       if (info.name == name) return apply(info.op, arguments(info.arity));
       known.emplace_back(info.name);
     }
@@ -257,10 +227,10 @@ class Parser {
 
   Term apply(Op op, const std::array<Term, 3>& args) {
     const std::size_t count = arity(op);
-    const std::size_t first = conditions(op);
+    const std::size_t first = condition_count(op);
     std::optional<Id> like;
     for (std::size_t i = first; i < count && !like; ++i) like = args[i].id;
-    if (const auto folded = like ? std::nullopt : fold(op, args[0].number, args[1].number)) {
+    if (const auto folded = like ? std::nullopt : fold_numbers(op, args[0].number, args[1].number)) {
       return {.number = *folded};
     }
     std::array<Id, 3> ids{};

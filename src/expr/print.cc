@@ -15,9 +15,19 @@ std::string constant_text(const Node& node) {
   return node.to == DataType::kNone ? text : core::cat(node.to, "(", text, ")");
 }
 
+std::string options_text(const Node& node) {
+  constexpr int kRank = kMaxRank;
+  std::string axes;
+  for (int bit = 0; bit < 2 * kRank; ++bit) {
+    if ((node.axes >> bit & 1) != 0) axes += core::cat(axes.empty() ? "" : ", ", bit - kRank);
+  }
+  return core::cat(axes.empty() ? "" : ", axes=[" + axes + "]", node.keep_dims ? ", keep_dims" : "",
+                   node.transpose_b ? ", transpose_b" : "");
+}
+
 }  // namespace
 
-std::string to_string(const Expr& expr) {
+std::string to_string(const Expr& expr, std::span<const std::string> inputs) {
   const std::span<const Node> nodes = expr.nodes();
   std::vector<int> uses(nodes.size());
   for (const Node& node : nodes) {
@@ -30,7 +40,9 @@ std::string to_string(const Expr& expr) {
     const Node& node = nodes[i];
     std::string& text = texts[i];
     if (args_of(node).empty()) {
-      text = node.op == Op::kInput ? core::cat("x", node.input) : constant_text(node);
+      text = node.op == Op::kConstant ? constant_text(node)
+             : inputs.empty()         ? core::cat("x", node.input)
+                                      : inputs[node.input];
       continue;
     }
     text = node.op == Op::kCast ? to_string(node.to) : to_string(node.op);
@@ -39,7 +51,7 @@ std::string to_string(const Expr& expr) {
       text.append(separator).append(texts[arg]);
       separator = ", ";
     }
-    text += ')';
+    text += options_text(node) + ')';
     if (uses[i] > 1) {
       definitions += core::cat("t", names, " = ", text, "; ");
       text = core::cat("t", names++);

@@ -11,8 +11,8 @@
 namespace atb::expr {
 
 /// "gelu(add(x0, x1))", with a name for each value that is used twice. With "v1: " before it,
-/// `parse` reads it back.
-std::string to_string(const Expr& expr);
+/// `parse` reads it back. `inputs` are texts to show in place of x0, x1, ...
+std::string to_string(const Expr& expr, std::span<const std::string> inputs = {});
 
 /// Reads "v1: t = x / cap; cap * tanh(t)". Input i is called inputs[i] or "xi", and the params that
 /// are numbers or bools stand for their values. Errors say at which character.

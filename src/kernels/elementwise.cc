@@ -167,6 +167,7 @@ constexpr ElementwiseKernels kFloatKernels{
     .sqrt = kFunction<sqrt>,
     .rsqrt = kFunction<rsqrt>,
     .exp = kFunction<exp>,
+    .exp_nonpositive = kFunction<exp_nonpositive>,
     .log = kFunction<log>,
     .sin = kFunction<sin>,
     .cos = kFunction<cos>,

@@ -21,7 +21,7 @@ struct ElementwiseKernels {
   ElementwiseKernel where{}, neg{}, abs{}, sign{}, square{};
   ElementwiseKernel logical_and{}, logical_or{}, logical_xor{}, logical_not{}, is_nan{}, is_inf{};
   ElementwiseKernel floor{}, ceil{}, round{}, reciprocal{}, sqrt{}, rsqrt{};
-  ElementwiseKernel exp{}, log{}, sin{}, cos{}, tanh{}, erf{};
+  ElementwiseKernel exp{}, exp_nonpositive{}, log{}, sin{}, cos{}, tanh{}, erf{};
   ElementwiseKernel relu{}, gelu{}, gelu_tanh{}, gelu_quick{}, silu{}, sigmoid{};
 };
 
