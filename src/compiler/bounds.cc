@@ -28,7 +28,11 @@ void Scope::visit(std::span<Stmt> block, const std::function<void(Stmt&, const S
     const auto outside = std::ssize(known_);
     for (const Range& range : stmt.ranges) {
       known_.push_back({.var = range.var, .least = {range.begin}});
-      for (const Index& end : range.ends) known_.back().greatest.push_back(end - 1);
+      for (const Index& end : range.ends) {
+        const Index span = end - 1 - range.begin;
+        const bool fixed = span.is_constant() && span.constant() > 0;
+        known_.back().greatest.push_back(end - 1 - (fixed ? span.constant() % range.step : 0));
+      }
     }
     f(stmt, *this);
     visit(stmt.body, f);
@@ -66,6 +70,12 @@ std::vector<Index> Scope::lower_bounds(const Index& index) const {
   std::vector<Index> bounds = upper_bounds(index * -1);
   for (Index& bound : bounds) bound = bound * -1;
   return bounds;
+}
+
+bool Scope::never_negative(const Index& index) const {
+  return std::ranges::any_of(lower_bounds(index), [](const Index& bound) {
+    return bound.is_constant() && bound.constant() >= 0;
+  });
 }
 
 }  // namespace atb::compiler

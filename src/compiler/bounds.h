@@ -19,6 +19,8 @@ class Scope {
   std::vector<Index> upper_bounds(const Index& index) const;
   /// The same from below.
   std::vector<Index> lower_bounds(const Index& index) const;
+  /// True if that can be shown.
+  bool never_negative(const Index& index) const;
 
  private:
   struct Known {
