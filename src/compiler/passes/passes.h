@@ -15,6 +15,7 @@ void infer_bounds(Routine& routine);
 void double_buffer(Routine& routine);
 /// Spells out types, folds constants, finds accumulations, and drops what does nothing.
 void simplify(Routine& routine);
+Compute simplified(const Routine& routine, Compute value);
 /// Turns nests of three loops that multiply matrices into tiles for the matrix unit.
 void tile_matrices(Routine& routine);
 /// Turns vector loops into vector instructions.

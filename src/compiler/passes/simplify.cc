@@ -124,6 +124,11 @@ void drop_unused(Block& block) {
 
 }  // namespace
 
+Compute simplified(const Routine& routine, Compute value) {
+  simplify_value(routine, value);
+  return value;
+}
+
 void simplify(Routine& routine) {
   for (Stmt& let : routine.prologue) simplify_value(routine, let.value);
   // A loop with fewer ends may turn out to run once, which settles more ends.

@@ -1,0 +1,208 @@
+// An entry of the cache is a library followed by the digest of its bytes. It is made in a folder of
+// its own and renamed into place, so processes need no lock: at worst two compile the same source.
+#include "compiler/toolchain.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <boost/uuid/name_generator_sha1.hpp>
+#include <boost/uuid/uuid_io.hpp>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "core/fail.h"
+
+namespace atb::compiler {
+namespace {
+
+namespace fs = std::filesystem;
+using core::quote;
+
+std::string digest(std::string_view bytes) {
+  return to_string(boost::uuids::name_generator_sha1(boost::uuids::uuid())(bytes.data(), bytes.size()));
+}
+
+std::string environment(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+[[noreturn]] void fail_on(const fs::path& path, std::string_view what, const std::error_code& why) {
+  core::fail(ErrorCode::kBadFile, "cannot ", what, " ", quote(path.string()), ": ", why.message());
+}
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+/// "" if it cannot be read.
+std::string read_file(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path, std::ios::binary).rdbuf();
+  return text.str();
+}
+
+void write_file(const fs::path& path, std::string_view text, std::ios::openmode mode = {}) {
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  std::ofstream file(path, std::ios::binary | mode);
+  file << text;
+  file.close();
+  if (!file) fail_on(path, "write", last_error());
+}
+
+void move_into_place(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) fail_on(to, "write", error);
+}
+
+class TemporaryFolder {
+ public:
+  explicit TemporaryFolder(const fs::path& parent) {
+    std::string name = parent / ".atb-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) fail_on(parent, "write in", last_error());
+    path_ = name;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+/// Code is loaded from it, so nobody else may write to it.
+fs::path cache_folder() {
+  fs::path base = environment("ATB_CACHE_DIR");
+  if (base.empty() && !environment("XDG_CACHE_HOME").empty()) base = environment("XDG_CACHE_HOME") + "/atb";
+  if (base.empty() && !environment("HOME").empty()) base = environment("HOME") + "/.cache/atb";
+  if (base.empty()) core::fail(ErrorCode::kNotFound, "HOME is not set, so set ATB_CACHE_DIR to a folder");
+  std::error_code error;
+  fs::path folder = fs::absolute(base, error) / "kernels";
+  fs::create_directories(base, error);
+  struct stat status {};
+  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) || stat(folder.c_str(), &status) != 0) {
+    core::fail(ErrorCode::kBadFile, "cannot make the kernel cache ", quote(folder.string()), ": ",
+               (error ? error : last_error()).message(), "; ATB_CACHE_DIR can move it");
+  }
+  if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    core::fail(ErrorCode::kBadFile, "the kernel cache ", quote(folder.string()),
+               " must be yours, and writable by nobody else; ATB_CACHE_DIR can move it");
+  }
+  return folder;
+}
+
+struct Outcome {
+  int start_error;  ///< An errno, or 0.
+  bool succeeded;
+  std::string output;
+};
+
+/// With no shell.
+Outcome run(std::vector<std::string> command, const fs::path& log) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
+  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return {error, false, ""};
+  // Where SIGCHLD is ignored there is no status, and only the files tell.
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return {0, status == 0, read_file(log)};
+}
+
+struct Compiler {
+  std::string program;
+  std::string version;
+};
+
+Compiler find_compiler(const fs::path& log) {
+  const std::string chosen = environment("ATB_CC");
+  for (const std::string& program :
+       chosen.empty() ? std::vector<std::string>{"cc", "gcc", "clang"} : std::vector{chosen}) {
+    const Outcome outcome = run({program, "--version"}, log);
+    if (outcome.succeeded) return {program, outcome.output};
+    if (chosen.empty()) continue;
+    core::fail(ErrorCode::kNotFound, "the C compiler ", quote(chosen), " that ATB_CC names does not run: ",
+               outcome.start_error != 0 ? std::generic_category().message(outcome.start_error)
+                                        : "it fails on --version");
+  }
+  core::fail(ErrorCode::kNotFound,
+             "there is no C compiler: none of cc, gcc and clang is on the PATH. Install one, name it "
+             "in ATB_CC, or run the kernel without compiling it");
+}
+
+std::string flags_for(core::Isa isa) {
+  const core::Isa base = core::base_of(isa);
+  std::string flags = core::cat(kRequiredFlags, " -shared -fPIC -fvisibility=hidden");
+  if (base == core::Isa::kAvx2 || base == core::Isa::kAvx512) flags += " -mavx2 -mfma";
+  if (base == core::Isa::kAvx512) {
+    flags += " -mavx512f -mavx512vl -mavx512dq -mavx512bw -mprefer-vector-width=512";
+  }
+  return flags;
+}
+
+bool is_whole(const fs::path& entry) {
+  const std::string bytes = read_file(entry);
+  const std::size_t size = bytes.size() - std::min(bytes.size(), digest("").size());
+  return bytes.substr(size) == digest(std::string_view(bytes).substr(0, size));
+}
+
+}  // namespace
+
+fs::path compile(const std::string& source, core::Isa isa) {
+  const fs::path cache = cache_folder();
+  const TemporaryFolder work(cache);
+  const fs::path log = work.path() / "log";
+  const Compiler compiler = find_compiler(log);
+  const std::string flags = flags_for(isa);
+  std::string key = core::cat(compiler.version, "\n", core::to_string(core::base_of(isa)), flags, "\n", source);
+  for (const SourceFile& header : embedded_headers()) key += header.text;
+  fs::path entry = cache / (digest(key) + ".so");
+  if (is_whole(entry)) return entry;
+
+  for (const auto& [name, text] : embedded_headers()) write_file(work.path() / name, text);
+  write_file(work.path() / "kernel.c", source);
+  const fs::path library = work.path() / "kernel.so";
+  std::vector<std::string> command{compiler.program};
+  std::istringstream words(flags);
+  for (std::string word; words >> word;) command.push_back(word);
+  command.insert(command.end(), {"-I", work.path(), work.path() / "kernel.c", "-o", library, "-lm"});
+  const Outcome outcome = run(std::move(command), log);
+  const std::string bytes = read_file(library);
+  if (!outcome.succeeded || bytes.empty()) {
+    constexpr std::size_t kMostShown = 2000;
+    core::fail(ErrorCode::kUnsupported, "the C compiler ", quote(compiler.program), " failed:\n",
+               outcome.output.substr(0, kMostShown));
+  }
+  write_file(library, digest(bytes), std::ios::app);
+  move_into_place(library, entry);
+  return entry;
+}
+
+void install(const fs::path& library, const fs::path& to) {
+  const TemporaryFolder work(to.has_parent_path() ? to.parent_path() : ".");
+  std::error_code error;
+  fs::copy_file(library, work.path() / "copy", error);
+  if (error) fail_on(to, "write", error);
+  move_into_place(work.path() / "copy", to);
+}
+
+}  // namespace atb::compiler
