@@ -36,6 +36,8 @@ struct Field<std::int64_t> : PlainField<std::int64_t, std::int64_t, ParamType::k
 template <>
 struct Field<float> : PlainField<float, double, ParamType::kFloat> {};
 template <>
+struct Field<std::string> : PlainField<std::string, std::string, ParamType::kString> {};
+template <>
 struct Field<std::vector<std::int64_t>>
     : PlainField<std::vector<std::int64_t>, std::vector<std::int64_t>, ParamType::kIntList> {};
 

@@ -15,6 +15,8 @@ namespace {
 constexpr std::array kKindNames{"none",     "a bool",   "an integer",
                                 "a number", "a string", "a list of integers"};
 
+}  // namespace
+
 Params with_defaults(const OperationInfo& info, const Params& given) {
   Params params;
   for (const ParamInfo& param : info.params) {
@@ -32,8 +34,6 @@ Params with_defaults(const OperationInfo& info, const Params& given) {
   }
   return params;
 }
-
-}  // namespace
 
 void Registry::add(std::vector<Entry> entries) {
   const std::unique_lock lock(mutex_);

@@ -44,6 +44,9 @@ Registry& registry();
 /// `value` as the param's own type. Throws if it is not one that the param accepts.
 ParamValue checked_param(const ParamInfo& param, const ParamValue& value);
 
+/// A checked value for each of info.params: the one given, or else its default.
+Params with_defaults(const OperationInfo& info, const Params& given);
+
 /// Checks the params and fills in the defaults. Errors name the type.
 Registry::OperatorPtr make_operator(const Registry::Entry& entry, const Params& params);
 

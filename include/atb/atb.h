@@ -11,6 +11,7 @@
 #include "atb/generator.h"
 #include "atb/graph.h"
 #include "atb/infer_op_params.h"
+#include "atb/kernel.h"
 #include "atb/kernel_builder.h"
 #include "atb/kv_cache.h"
 #include "atb/operation.h"

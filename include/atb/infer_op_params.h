@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -232,6 +233,11 @@ struct AttentionParam {
   /// The last query sees every key, and each query before it sees one fewer.
   bool causal = false;
   std::optional<float> scale{};  ///< The default is 1/√D.
+  /// From dsl::hook: each score's new value, before the mask. A key's position counts from the start
+  /// of its sequence, and the last query has the last key's.
+  std::string score_hook{};
+  /// From dsl::hook: true to attend. The keys that it hides are still read, so must be finite.
+  std::string mask_hook{};
 };
 
 /// How a model's frequencies f = base^(−2·i / size) are lowered for a longer context.
@@ -296,6 +302,8 @@ struct PagedAttentionParam {
   std::optional<float> scale{};     ///< The default is 1/√D.
   std::int64_t window = 0;          ///< A query sees this many keys, its own included. 0 means all.
   std::optional<float> soft_cap{};  ///< A score s becomes soft_cap·tanh(s / soft_cap).
+  std::string score_hook{};         ///< As for Attention. It comes after the cap and ALiBi.
+  std::string mask_hook{};          ///< As for Attention.
 };
 
 /// The k greatest elements along `axis`, greatest first. Of equal ones the earlier comes first, and

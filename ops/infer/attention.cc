@@ -5,11 +5,12 @@
 
 #include "ops/builtin.h"
 #include "ops/heads.h"
+#include "ops/score_hook.h"
 #include "ops/sequences.h"
 #include "runtime/copy_steps.h"
 
 namespace atb {
-BOOST_DESCRIBE_STRUCT(AttentionParam, (), (heads, kv_heads, causal, scale))
+BOOST_DESCRIBE_STRUCT(AttentionParam, (), (heads, kv_heads, causal, scale, score_hook, mask_hook))
 }
 
 namespace atb::ops {
@@ -68,6 +69,7 @@ struct AttentionStep {
   std::string_view offsets_name;
   std::string_view kv_offsets_name;
   const kernels::AttentionKernels* kernels;
+  std::shared_ptr<const kernels::ScoreHook> hook;
 
   void operator()(const Call& call) const {
     const Sequences queries(call.read<std::int32_t>(kOffsets), sizes.sequences, tokens,
@@ -126,7 +128,10 @@ struct AttentionStep {
         .v = {},
         .mask = {},
         .out = {call.write<float>() + (row * sizes.heads + head) * sizes.value_size,
-                sizes.heads * sizes.value_size}};
+                sizes.heads * sizes.value_size},
+        .hook = hook.get(),
+        .head = head,
+        .position = length - queries.length(s) + query};
     if (length == 0) return t;
     t.k = rows(kK, k, cached.begin(s), kv_head);
     t.v = rows(kV, v, cached.begin(s), kv_head);
@@ -153,7 +158,7 @@ Value with_four_axes(const Value& mask) {
 
 class Attention final : public Builtin<AttentionParam> {
  public:
-  Attention(const OperationInfo& type, const AttentionParam& p) : Builtin(type, p) {
+  Attention(const OperationInfo& type, const AttentionParam& p) : Builtin(type, p), hooks_(p.score_hook, p.mask_hook) {
     if (p.heads < 0 || p.kv_heads < 0) {
       refuse("heads is ", p.heads, " and kv_heads is ", p.kv_heads,
              ", but neither may be negative");
@@ -194,9 +199,11 @@ class Attention final : public Builtin<AttentionParam> {
                              .mask = with_four_axes(mask),
                              .offsets_name = offsets.name,
                              .kv_offsets_name = kv_offsets.name,
-                             .kernels = &kernels::attention_kernels(builder.isa())};
+                             .kernels = &kernels::attention_kernels(builder.isa()),
+ .hook = hooks_.prepare(Hooks::Columns::kQueries, builder.isa())};
     const Value target = f32_target(builder, outputs[0]);
     builder.add({.kernel = builder.kernel_name("attention_f32"),
+ .detail = hooks_.detail(),
                  .reads = {q, k, v, offsets, kv_offsets, mask},
                  .writes = {target},
                  .scratch_bytes = step.kernels->scratch_bytes(sizes.head_size, sizes.value_size),
@@ -233,6 +240,8 @@ class Attention final : public Builtin<AttentionParam> {
     check_sequences(inputs, sizes);
     return sizes;
   }
+
+  Hooks hooks_;
 };
 
 }  // namespace

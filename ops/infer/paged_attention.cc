@@ -6,10 +6,11 @@
 #include "ops/builtin.h"
 #include "ops/heads.h"
 #include "ops/paged_cache.h"
+#include "ops/score_hook.h"
 #include "runtime/copy_steps.h"
 
 namespace atb {
-BOOST_DESCRIBE_STRUCT(PagedAttentionParam, (), (heads, scale, window, soft_cap))
+BOOST_DESCRIBE_STRUCT(PagedAttentionParam, (), (heads, scale, window, soft_cap, score_hook, mask_hook))
 }
 
 namespace atb::ops {
@@ -39,6 +40,7 @@ struct PagedStep {
   std::int64_t tile_tokens;
   /// For each pair of a token and a KV head; 0 if blocks are never shared out.
   std::int64_t partial_floats;
+  std::shared_ptr<const kernels::ScoreHook> hook;
 
   void operator()(const Call& call) const {
     const Sequences added = paged.checked(call);
@@ -93,13 +95,15 @@ struct PagedStep {
     one.out = call.write<float>() + token * one.out_token_stride +
               first_head * one.cache.format.head_size;
     if (const auto* slopes = call.read<float>(kReadSlopes)) one.slopes = slopes + first_head;
+    one.hook = hook.get();
+    one.first_head = first_head;
     return one;
   }
 };
 
 class PagedAttention final : public Builtin<PagedAttentionParam> {
  public:
-  PagedAttention(const OperationInfo& type, const PagedAttentionParam& p) : Builtin(type, p) {
+  PagedAttention(const OperationInfo& type, const PagedAttentionParam& p) : Builtin(type, p), hooks_(p.score_hook, p.mask_hook) {
     if (p.heads < 0) refuse("heads is ", p.heads, ", but may not be negative");
     if (p.window < 0) refuse("window is ", p.window, ", but may not be negative");
     if (p.scale && !std::isfinite(*p.scale)) refuse("scale is ", *p.scale, ", but must be finite");
@@ -139,7 +143,8 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
                    .tokens = q.shape[0],
                    .kv_heads = cache.shape[1],
                    .tile_tokens = std::clamp<std::int64_t>(kTileRows / shape.heads, 1, q.shape[0]),
-                   .partial_floats = 0};
+                   .partial_floats = 0,
+ .hook = hooks_.prepare(Hooks::Columns::kKeys, builder.isa())};
     std::vector<Value> reads = PagedSequences::reads(builder, sequences);
     reads.insert(reads.end(), {q, cache, contiguous(builder, slopes, "slopes have no gaps")});
     std::vector<Value> writes{target};
@@ -154,6 +159,7 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
     }
     builder.add(
         {.kernel = builder.kernel_name(core::cat("paged_attention_", cache.dtype)),
+ .detail = hooks_.detail(),
          .reads = std::move(reads),
          .writes = std::move(writes),
          .scratch_bytes = step.kernels->scratch_bytes(format, step.tile_tokens * shape.heads),
@@ -184,6 +190,8 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
     shape.out_token_stride = heads * size;
     return shape;
   }
+
+  Hooks hooks_;
 };
 
 }  // namespace

@@ -203,6 +203,8 @@ class Cutter {
       if (folded[axis]) count = Compute::apply(Op::kMul, Compute::of(from[axis]), count);
       if (!folded[axis] || node.keep_dims) ++kept;
     }
+    stage.reduction = node;
+    stage.domain = from;
     stage.store.value = value_at(node.args[0], position, -1);
     stage.store.combine = node.op == Op::kMaxOf ? Op::kMax : node.op == Op::kMinOf ? Op::kMin : Op::kAdd;
     if (node.op != Op::kMeanOf) return;

@@ -44,6 +44,9 @@ struct Stage {
   Stmt store{};
   /// What follows the last term of a reduction, for each element.
   std::optional<Stmt> finish{};
+  /// Of a reduction: its node, and the shape of its operand.
+  std::optional<expr::Node> reduction{};
+  Shape domain{};
 
   /// From the outermost. An axis whose size is the constant 1 has none.
   std::vector<Loop> loops{};

@@ -119,6 +119,18 @@ HWY_INLINE void for_strips(const Kernel& kernel, std::int64_t count, std::int64_
   }
 }
 
+void apply_hook(const AttentionTile& t, std::int64_t query, std::int64_t key, std::int64_t keys,
+                float* scores) {
+  const auto head = static_cast<float>(t.head);
+  float of_queries[kWidth];
+  float of_keys[kKeyBlock];
+  for (int i = 0; i < kWidth; ++i) of_queries[i] = static_cast<float>(t.position + query + i);
+  for (int j = 0; j < kKeyBlock; ++j) of_keys[j] = static_cast<float>(key) + static_cast<float>(j);
+  t.hook->apply({reinterpret_cast<std::byte*>(scores), kWidth * sizeof(float)},
+                {positions_at(&head, 0), positions_at(of_queries, 0), positions_at(of_keys, 1)}, keys,
+                kWidth);
+}
+
 /// Applies both masks to the scores of `queries` queries from `query` on, and keys from `key` on.
 void apply_masks(const AttentionTile& t, std::int64_t query, std::int64_t queries, std::int64_t key,
                  std::int64_t keys, float* scores) {
@@ -243,6 +255,7 @@ bool has_nan(const AttentionTile& t, const Panel& panel) {
 AttentionTile one_query(AttentionTile t, std::int64_t query) {
   t.queries = 1;
   t.visible += query;
+  t.position += query;
   t.q.data += query * t.q.stride;
   t.out.data += query * t.out.stride;
   if (t.mask.data != nullptr) {
@@ -292,6 +305,7 @@ void attend(const AttentionTile& t, std::byte* scratch) {
       for_strips(ScoreRows{{t.k.data + key * t.k.stride, t.k.stride}, panel.q, t.head_size, scores},
                  keys);
       if (query == 0) prefetch_next_head(t.k, key, keys, t.head_size);
+      if (t.hook != nullptr) apply_hook(t, query, key, keys, scores);
       apply_masks(t, query, queries, key, keys, scores);
       update_softmax(panel, scores, keys, correction);
       if (kRetry && hides) return add_visible_values(t, panel, key, keys, scores, correction);

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/isa.h"
+#include "kernels/score_hook.h"
 
 namespace atb::kernels {
 
@@ -39,6 +40,9 @@ struct AttentionTile {
   Rows<const float> v;
   AttentionMask mask;
   Rows<float> out;
+  const ScoreHook* hook = nullptr;  ///< Its columns are queries.
+  std::int64_t head = 0;
+  std::int64_t position = 0;  ///< Of the first query.
 };
 
 inline constexpr std::int64_t kAttentionQueries = 64;

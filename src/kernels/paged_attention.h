@@ -11,6 +11,7 @@
 
 #include "core/isa.h"
 #include "kernels/kv_cache.h"
+#include "kernels/score_hook.h"
 
 namespace atb::kernels {
 
@@ -33,6 +34,8 @@ struct PagedQueries {
   std::int64_t q_head_stride;
   float* out;  ///< A token's heads are adjacent.
   std::int64_t out_token_stride;
+  const ScoreHook* hook;  ///< Null for none. Its columns are keys.
+  std::int64_t first_head;
 
   std::int64_t rows() const { return tokens * heads; }
   std::int64_t first_block() const {

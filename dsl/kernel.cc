@@ -1,0 +1,117 @@
+#include "compiler/c/generate.h"
+#include "compiler/names.h"
+#include "compiler/passes/passes.h"
+#include "compiler/routine_operator.h"
+#include "compiler/toolchain.h"
+#include "core/fail.h"
+#include "core/float_mode.h"
+#include "dsl/kernel_state.h"
+#include "ops/registry.h"
+#include "plugins/library.h"
+
+namespace atb::dsl {
+namespace {
+
+using runtime::Values;
+
+/// The machine code, with the kernel's own names and messages.
+class CompiledOperator final : public runtime::Operator {
+ public:
+  CompiledOperator(std::shared_ptr<const Operator> kernel, std::shared_ptr<const Operator> plugin)
+      : kernel_(std::move(kernel)), plugin_(std::move(plugin)) {}
+
+  const OperationInfo& info() const override { return kernel_->info(); }
+  Params params() const override { return kernel_->params(); }
+  std::vector<TensorDesc> infer(Values inputs) const override { return kernel_->infer(inputs); }
+  void lower(runtime::Builder& builder, Values inputs, std::span<runtime::Value> outputs) const override {
+    plugin_->lower(builder, inputs, outputs);
+  }
+
+ private:
+  std::shared_ptr<const Operator> kernel_;
+  std::shared_ptr<const Operator> plugin_;
+};
+
+std::shared_ptr<const compiler::Routine> finished(const std::shared_ptr<const Kernel::State>& state) {
+  return {state, &state->finished};
+}
+
+void check_sizes(const compiler::Routine& routine) {
+  compiler::for_each_stmt(routine.body, [](const compiler::Stmt& stmt) {
+    if (stmt.value.operands.size() < expr::kMaxInputs && stmt.value.expr.nodes().size() + 2 <= expr::kMaxNodes) return;
+    core::fail(ErrorCode::kLimitExceeded, "a statement may read ", expr::kMaxInputs - 1,
+               " elements and integers, in ", expr::kMaxNodes - 2, " operations; compute a part with let");
+  });
+}
+
+}  // namespace
+
+Params changed_params(const Operation& operation, Params changes) {
+  changes.merge(operation.params());
+  return core::on_behalf_of(operation.info().type, [&] { return ops::with_defaults(operation.info(), changes); });
+}
+
+std::shared_ptr<Kernel> make_kernel(compiler::Routine routine, const Params& params) {
+  return core::on_behalf_of(core::escape(routine.name), [&] {
+    const core::DefaultFloatMode mode;
+    const OperationInfo info = compiler::info_of(routine);
+    compiler::check_names(info);
+    Kernel::State state{routine, compiler::after_passes(routine)};
+    check_sizes(state.finished);
+    return std::make_shared<Kernel>(std::make_shared<const Kernel::State>(std::move(state)),
+                                    ops::with_defaults(info, params));
+  });
+}
+
+Kernel::Kernel(std::shared_ptr<const State> state, const Params& params)
+    : Operation(compiler::make_routine_operator(finished(state), params)), state_(std::move(state)) {}
+
+std::shared_ptr<Kernel> Kernel::with_params(const Params& params) const {
+  return std::make_shared<Kernel>(state_, changed_params(*this, params));
+}
+
+std::shared_ptr<Operation> Kernel::checked(std::uint64_t seed) const {
+  return std::make_shared<Operation>(
+      compiler::make_routine_operator(finished(state_), params(), compiler::Checking{seed}));
+}
+
+std::vector<Listing> Kernel::listings() const {
+  const core::DefaultFloatMode mode;
+  compiler::Routine routine = state_->written;
+  std::vector<Listing> all{{"written", compiler::to_string(routine)}};
+  for (const compiler::Pass& pass : compiler::all_passes()) {
+    pass.run(routine);
+    all.push_back({std::string(pass.name), compiler::to_string(routine)});
+  }
+  return all;
+}
+
+std::string Kernel::source() const {
+  const core::DefaultFloatMode mode;
+  return compiler::c::generate(state_->finished, "dsl.Kernel");
+}
+
+std::shared_ptr<Operation> Kernel::compile(const Context& context) const {
+  return core::on_behalf_of(core::escape(info().type), [&] {
+    const std::filesystem::path library = compiler::compile(source(), core::choose_isa(context.isa()));
+    return std::make_shared<Operation>(std::make_shared<CompiledOperator>(
+        implementation(), plugins::open_operator(library, info().type, params())));
+  });
+}
+
+void Kernel::save_plugin(const std::filesystem::path& path, const Context& context) const {
+  core::on_behalf_of(core::escape(info().type), [&] {
+    const core::DefaultFloatMode mode;
+    const std::string& name = info().type;
+    const std::string type = name.find('.') == std::string::npos ? "dsl." + name : name;
+    plugins::check_type(type);
+    compiler::Routine routine = state_->finished;
+    for (const compiler::ArrayId id : routine.arrays_of(compiler::Array::Role::kParam)) {
+      routine.arrays[id].default_value = std::get<double>(params().at(routine.arrays[id].name));
+    }
+    const std::string text = compiler::c::generate(routine, type);
+    compiler::install(compiler::compile(text, core::choose_isa(context.isa())), path);
+  });
+}
+
+}  // namespace atb::dsl

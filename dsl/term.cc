@@ -1,0 +1,98 @@
+#include "dsl/term.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "expr/op_table.h"
+
+namespace atb::dsl {
+namespace {
+
+using expr::Id;
+using expr::Op;
+using Kind = Term::Kind;
+
+bool is_number(const Value& value) { return value.term()->kind == Kind::kNumber; }
+
+}  // namespace
+
+Value make_value(Term term) {
+  bool in_formula = false;
+  for (const Value& value : term.args) {
+    const Term& arg = *value.term();
+    term.depth = std::max(term.depth, arg.depth + 1);
+    if (arg.builder == 0) {
+      in_formula = in_formula || (arg.kind != Kind::kNumber && arg.type == DataType::kNone);
+      continue;
+    }
+    if (term.builder != 0 && term.builder != arg.builder) {
+      core::refuse("the values belong to two different kernel builders");
+    }
+    term.builder = arg.builder;
+  }
+  if (in_formula && term.builder != 0) {
+    core::refuse("a formula's input or param is combined with a value of a kernel builder");
+  }
+  if (term.depth > kMaxDepth) {
+    core::fail(ErrorCode::kLimitExceeded, "a value may be at most ", kMaxDepth, " operations deep");
+  }
+  return Value(std::make_shared<const Term>(std::move(term)));
+}
+
+std::optional<compiler::Index> as_index(const Value& value) {
+  const Term& term = *value.term();
+  if (term.kind == Kind::kNumber && term.is_integer) return static_cast<std::int64_t>(term.node.value);
+  if (term.kind == Kind::kOperand && term.access.array == compiler::kNoArray) return term.access.at[0];
+  return std::nullopt;
+}
+
+Value index_value(const compiler::Index& index, std::int64_t builder) {
+  return make_value(
+      {.kind = Kind::kOperand, .type = DataType::kI64, .builder = builder, .access = {.at = {index}}});
+}
+
+Id Translator::operator()(const Value& value) {
+  const Term& term = *value.term();
+  if (const auto found = ids_.find(&term); found != ids_.end()) return found->second;
+  Id id = 0;
+  if (term.kind == Kind::kNumber) {
+    id = expr_.constant(term.node.value, DataType::kF32);
+  } else if (term.kind == Kind::kNamed) {
+    id = (*this)(term.args[0]);
+    named_.emplace_back(term.name, id);
+  } else {
+    id = term.kind == Kind::kApplied ? applied(term) : leaf_(term);
+  }
+  if (expr_.nodes().size() > kMaxFormulaNodes) {
+    core::fail(ErrorCode::kLimitExceeded, "it has more than ", kMaxFormulaNodes, " operations");
+  }
+  return ids_[&term] = id;
+}
+
+Id Translator::applied(const Term& term) {
+  expr::Node node = term.node;
+  const std::size_t conditions = expr::condition_count(node.op);
+  const bool share_type = expr::is_elementwise(node.op) && node.op != Op::kBroadcast;
+  // The argument whose type the numbers take. Weak ones take it too, unless it is weak itself.
+  std::optional<std::size_t> like;
+  for (std::size_t i = 0; i < term.args.size(); ++i) {
+    if (is_number(term.args[i])) continue;
+    node.args.at(i) = (*this)(term.args[i]);
+    if (share_type && i >= conditions && (!like || term.args[*like].term()->is_weak)) like = i;
+  }
+  for (std::size_t i = 0; i < term.args.size(); ++i) {
+    const Term& arg = *term.args[i].term();
+    Id& id = node.args.at(i);
+    if (i < conditions) {
+      if (arg.kind == Kind::kNumber) id = expr_.constant(arg.node.value, DataType::kBool);
+    } else if (arg.kind == Kind::kNumber) {
+      id = like ? expr_.constant_like(arg.node.value, node.args.at(*like))
+                : expr_.constant(arg.node.value, DataType::kF32);
+    } else if (arg.is_weak && like && !term.args[*like].term()->is_weak) {
+      id = expr_.apply(Op::kLike, {id, node.args.at(*like)});
+    }
+  }
+  return expr_.append(node);
+}
+
+}  // namespace atb::dsl
