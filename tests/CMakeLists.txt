@@ -28,3 +28,5 @@ endforeach()
 add_subdirectory(plugin_libraries)
 add_dependencies(plugins_test test_plugins)
 target_compile_definitions(plugins_test PRIVATE ATB_TEST_PLUGINS="${PROJECT_BINARY_DIR}/plugins")
+target_compile_definitions(compiler_test PRIVATE
+  ATB_TEST_CACHE="${PROJECT_BINARY_DIR}/cache" ATB_TEST_CC="${CMAKE_C_COMPILER}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
-_STANDARD_HEADER = re.compile(r"[a-z_]+|std(def|int)\.h")
+_STANDARD_HEADER = re.compile(r"[a-z_]+|(math|stddef|stdint|stdio|string)\.h")
 
 
 def violations(root: Path) -> Iterator[str]:

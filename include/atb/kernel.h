@@ -43,6 +43,7 @@ class ATB_API Kernel : public Operation {
   /// For atb's own use.
   struct State;
   Kernel(std::shared_ptr<const State> state, const Params& params);
+  const State& state() const noexcept { return *state_; }
 
  private:
   std::shared_ptr<const State> state_;

@@ -1,5 +1,6 @@
 """Fast tensor operators and fused graphs for inference."""
 
+from atb import dsl
 from atb._atb import (
     Buffer,
     Context,
@@ -59,6 +60,7 @@ __all__ = [
     "TruncationWarning",
     "__version__",
     "check_operation",
+    "dsl",
     "kv_cache_shape",
     "load_plugin",
     "load_plugin_folders",

@@ -53,6 +53,11 @@ std::vector<std::int32_t> to_tokens(nb::handle given, const std::string& what) {
   return tokens;
 }
 
+bool to_flag(nb::handle value, std::string_view what) {
+  if (!PyBool_Check(value.ptr())) refuse_type(value, what, "True or False");
+  return value.ptr() == Py_True;
+}
+
 double to_number(nb::handle value, std::string_view what) {
   const double number = PyBool_Check(value.ptr()) ? -1 : PyFloat_AsDouble(value.ptr());
   if (PyBool_Check(value.ptr()) || PyErr_Occurred() != nullptr) {

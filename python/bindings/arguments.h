@@ -33,6 +33,7 @@ std::int64_t to_integer(nb::handle value, std::string_view what, std::int64_t mi
                         std::int64_t max = INT64_MAX);
 std::vector<std::int64_t> to_integers(nb::handle values, std::string_view what);
 std::vector<std::int32_t> to_tokens(nb::handle given, const std::string& what);
+bool to_flag(nb::handle value, std::string_view what);
 double to_number(nb::handle value, std::string_view what);
 std::string to_text(nb::handle value, std::string_view what);
 

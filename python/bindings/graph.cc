@@ -35,10 +35,9 @@ Node to_node(nb::handle given, const std::string& what) {
 
 void construct(PyGraph* self, nb::handle inputs, nb::handle outputs, nb::handle nodes,
                nb::handle constants, nb::handle optimize) {
-  if (!PyBool_Check(optimize.ptr())) refuse_type(optimize, "optimize", "True or False");
   GraphParam param{.inputs = to_names(inputs, "the graph's inputs"),
                    .outputs = to_names(outputs, "the graph's outputs"),
-                   .optimize = optimize.ptr() == Py_True};
+                   .optimize = to_flag(optimize, "optimize")};
   for (const nb::handle node : to_items(nodes, "nodes", "a list of nodes")) {
     param.nodes.push_back(to_node(node, "node " + std::to_string(param.nodes.size())));
   }

@@ -4,6 +4,7 @@
 
 #include "atb/context.h"
 #include "atb/version.h"
+#include "python/bindings/dsl.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
 #include "python/bindings/tensors.h"
@@ -87,6 +88,12 @@ void bind_all(nb::module_& module) {
   bind_encoder(module);
   bind_decoder(module);
   bind_plugins(module);
+  bind_dsl_values(module);
+  bind_dsl_kernels(module);
+  bind_kernel_builder(module);
+  for (const char* name : {"Array", "Element", "Formula", "Kernel", "Schedule", "Stage", "Value"}) {
+    module.attr(name).attr("__module__") = "atb.dsl";
+  }
   for (const char* name : {"Buffer", "Context", "Graph", "Operation", "Plan", "Tensor"}) {
     module.attr(name).attr("__module__") = "atb";
   }
