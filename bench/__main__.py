@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import decoders, encoders, int8, kernels, memory, operators, overhead, plugins
+from bench import decoders, dsl, encoders, int8, kernels, memory, operators, overhead, plugins
 from bench.options import LLAMA_CPP, PEERS, Options, parse
 from bench.race import Track
 from tools.shell import Failure, say
@@ -25,6 +25,7 @@ SUITES = {
     "overhead": overhead.overhead,
     "memory": memory.memory,
     "plugins": plugins.plugins,
+    "dsl": dsl.dsl,
 }
 
 

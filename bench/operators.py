@@ -21,7 +21,7 @@ Arrays = dict[str, Any]
 Node = tuple[str, list[str], str]  # An ONNX operator, its inputs and its output.
 
 
-def _aligned(shape: Shape) -> Any:
+def aligned(shape: Shape) -> Any:
     """NaNs, starting on a cache line. NumPy by itself aligns to 16 bytes."""
     count = math.prod(shape)
     memory = np.full(count + 16, np.nan, np.float32)
@@ -29,8 +29,8 @@ def _aligned(shape: Shape) -> Any:
     return memory[first : first + count].reshape(shape)
 
 
-def _random(shape: Shape, seed: int) -> Any:
-    return np.random.default_rng(seed).standard_normal(dtype=np.float32, out=_aligned(shape))
+def random_array(shape: Shape, seed: int) -> Any:
+    return np.random.default_rng(seed).standard_normal(dtype=np.float32, out=aligned(shape))
 
 
 class Problem(ABC):
@@ -56,7 +56,7 @@ class Problem(ABC):
 
     def arrays(self) -> tuple[Arrays, Any]:
         *inputs, (_, output) = self.shapes().items()
-        return {name: _random(shape, i) for i, (name, shape) in enumerate(inputs)}, _aligned(output)
+        return {name: random_array(shape, i) for i, (name, shape) in enumerate(inputs)}, aligned(output)
 
     def contestants(self) -> Iterator[Contestant]:
         yield Contestant(ATB, "", partial(_atb, self))
@@ -79,7 +79,7 @@ class Gemm(Problem):
         return {"x": (self.m, self.k), "y": (self.m, self.n)}
 
     def weight(self) -> Any:
-        return _random((self.n, self.k), 100)
+        return random_array((self.n, self.k), 100)
 
     def atb_operation(self, atb: Any) -> Any:
         node = (atb.Operation("Linear"), ["x", "w"], ["y"])

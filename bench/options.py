@@ -18,9 +18,10 @@ SUITES = (
     "overhead",
     "memory",
     "plugins",
+    "dsl",
 )
 ATB, ONNX_RUNTIME, OPENVINO, PYTORCH = "atb", "ONNX Runtime", "OpenVINO", "PyTorch"
-LLAMA_CPP = "llama.cpp"
+ATB_COMPILED, LLAMA_CPP = "atb compiled", "llama.cpp"
 PEERS = {
     "onnxruntime": ONNX_RUNTIME,
     "openvino": OPENVINO,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.options import ATB, Options
+from bench.options import ATB, ATB_COMPILED, Options
 from bench.worker import Prepare, Worker
 from tools.shell import Failure
 
@@ -82,7 +82,7 @@ class Track:
         entries: list[_Entry] = []
         expected = None
         for contestant in contestants:
-            if contestant.library not in (ATB, *self.options.peers):
+            if contestant.library not in (ATB, ATB_COMPILED, *self.options.peers):
                 continue
             worker = self._free_worker(contestant.library, entries)
             answer, trial = worker.load(contestant.prepare)

@@ -204,7 +204,11 @@ class RandomArguments {
 
   ParamValue value(const ParamInfo& param) {
     if (param.type == ParamType::kBool) return below(2) == 0;
-    if (param.type == ParamType::kString) return param.choices[below(param.choices.size())];
+    if (param.type == ParamType::kString) {
+      const Parts hooks{"", "", "", "v1: score - key", "v1: key < query", "v1: (", "score"};
+      const Parts& choices = param.choices.empty() ? hooks : param.choices;
+      return choices[below(choices.size())];
+    }
     if (param.type != ParamType::kIntList) return integer();
     Integers list(below(3));
     for (std::int64_t& each : list) each = integer();

@@ -104,3 +104,9 @@ def tiny_bert(tmp_path_factory):
 def tiny_llama(tmp_path_factory):
     """Shared, so not to be changed."""
     return save_decoder(tmp_path_factory.mktemp("tiny_llama"), "llama")
+
+
+@pytest.fixture
+def kernel_cache(tmp_path_factory, monkeypatch):
+    """Keeps compiled kernels out of the user's own cache."""
+    monkeypatch.setenv("ATB_CACHE_DIR", str(tmp_path_factory.getbasetemp()))

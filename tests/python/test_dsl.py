@@ -1,0 +1,200 @@
+"""The DSL and the kernel builder from Python: the examples against NumPy, and the guide."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import atb
+from atb import dsl
+
+ROOT = Path(__file__).parents[2]
+FORMULAS = runpy.run_path(ROOT / "examples/formulas.py")
+PROGRAMS = runpy.run_path(ROOT / "examples/tile_programs.py")
+
+pytestmark = pytest.mark.usefixtures("kernel_cache")
+
+
+def random(*shape, low=-0.95, high=0.95):
+    return np.random.default_rng(shape).uniform(low, high, shape).astype(np.float32)
+
+
+def ways(kernel):
+    return [kernel, kernel.checked(), kernel.compile()]
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def rms_norm(x, weight):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "low", "row"),
+    [
+        ("atanh", np.arctanh, -0.95, None),
+        ("power", np.power, 0.1, "exponent"),
+        ("root", np.sqrt, 0, None),
+        ("row_sums", lambda x: x.sum(-1), 0, None),
+        ("softmax", softmax, -30, None),
+        ("rms_norm", rms_norm, -0.95, "weight"),
+    ],
+)
+def test_formulas_match_numpy(name, reference, low, row):
+    formula = FORMULAS[name]
+    kernel = formula.kernel(x="f32[..., n]", **({row: "f32[n]"} if row else {}))
+    for way in formula, *ways(kernel):
+        for shape in (1,), (3, 77), (2, 19, 2500):
+            inputs = [random(*shape, low=low), *([random(shape[-1])] if row else [])]
+            expected = reference(*(each.astype(np.float64) for each in inputs))
+            np.testing.assert_allclose(way.run(inputs)[0], expected, rtol=5e-6, atol=2e-7)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        FORMULAS["scheduled_product"],
+        PROGRAMS["tiled_matmul"],
+        lambda: FORMULAS["product"].kernel(a="f32[m, k]", b="f32[k, n]"),
+    ],
+)
+def test_products_match_numpy(make):
+    assert "matrix " in make().listings()["insert_barriers"]
+    for way in ways(make()):
+        for m, k, n in (1, 1, 1), (4, 0, 5), (0, 3, 2), (200, 9, 270), (7, 300, 131):
+            a, b = random(m, k), random(k, n)
+            np.testing.assert_allclose(way.run([a, b])[0], a.astype(float) @ b, atol=2e-5)
+
+
+def test_prefix_sum_matches_numpy():
+    for way in ways(PROGRAMS["prefix_sum"]()):
+        for count in 0, 1, 4096, 10001:
+            x = np.round(9 * random(count))
+            np.testing.assert_array_equal(way.run([x])[0], np.cumsum(x))
+
+
+def test_scatter_add_matches_numpy_and_refuses_a_bad_index():
+    table, updates = random(5, 600), random(7, 600)
+    indices = np.array([4, 0, 4, 4, 1, 0, 3])
+    expected = table.copy()
+    np.add.at(expected, indices, updates)
+    for way in ways(PROGRAMS["scatter_add"]()):
+        np.testing.assert_array_equal(way.run([table, indices, updates])[0], expected)
+        with pytest.raises(atb.Error, match="index 5 is out of bounds for axis 0 of 'y'"):
+            way.run([table, indices + 1, updates])
+
+
+def test_operators_mean_what_they_do_in_python():
+    def everything(x, y):
+        choice = ((x < y) | (x == 3)) & ~(y >= 4) ^ (x != 0)
+        return {"sum": 1 - x * y + abs(-x) ** 2, "floor": x // y, "rest": x % y, "choice": choice}
+
+    x, y = np.arange(-6, 6).reshape(-1, 1), np.array([-5, -2, 1, 4])
+    found = dsl.operation(everything).run({"x": x, "y": y})
+    for name, expected in everything(x, y).items():
+        np.testing.assert_array_equal(found[name], expected, strict=True)
+
+
+def test_a_function_gives_names_params_and_outputs():
+    @dsl.operation
+    def affine(x, /, y, gain=2, *, shift=np.float32(0.5)):
+        return np.float32(1) * x * gain + shift, dsl.cast(y, "i32")
+
+    assert [each.name for each in affine.info.inputs] == ["x", "y"]
+    assert (affine.info.type, affine.params) == ("affine", {"gain": 2, "shift": 0.5})
+    assert str(affine) == "y0: add(mul(mul(1, x), gain), shift)\ny1: i32(y)\n"
+    first, second = affine.with_params(gain=-1).run([np.float32([1, 2]), np.float32([2.7])])
+    assert (first.tolist(), second.tolist()) == ([-0.5, -1.5], [2])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x > 0 else 0, "dsl.select"),
+        (lambda x: x + np.ones(3), "pass an array as an input"),
+        (lambda x: None, "an output has type NoneType"),
+        (lambda x: (), "no output"),
+        (lambda *x: x, "needs a name"),
+        (lambda x, mode="fast": x, "the default of 'mode'"),
+        (lambda x: dsl.sum(x, 0.5), "axes"),
+        (lambda x: dsl.cast(x, "float"), "float"),
+        (lambda x: x + (2**53 + 1), "a double does not hold it"),
+        (3, "takes a function"),
+    ],
+)
+def test_a_bad_formula_names_the_cause(function, message):
+    with pytest.raises(atb.Error, match=message):
+        dsl.operation(function)
+
+
+def test_signatures_go_by_name():
+    with pytest.raises(atb.Error, match="the signature of 'weight' is missing"):
+        FORMULAS["rms_norm"].kernel(x="f32[n]")
+    with pytest.raises(atb.Error, match="there is no input 'z'"):
+        FORMULAS["softmax"].schedule(x="f32[n]", z="f32[n]")
+
+
+def attention(q, k, v, change, visible):
+    """q [queries, heads, D], and k and v with half the heads."""
+    k, v = (np.repeat(each.astype(float), 2, axis=1) for each in (k, v))
+    head, query, key = np.ogrid[: q.shape[1], len(k) - len(q) : len(k), : len(k)]
+    scores = change(np.einsum("qhd,khd->hqk", q, k) / np.sqrt(q.shape[2]), head, query, key, np)
+    shown = visible(scores, head, query, key) & (key <= query)
+    weights = np.where(shown, np.exp(scores), 0)
+    return np.einsum("hqk,khd->qhd", weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300), v)
+
+
+@pytest.mark.parametrize("isa", atb.supported_isas())
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 700), (70, 70), (37, 300)])
+def test_attention_hooks_match_numpy(isa, queries, keys):
+    def change(score, head, query, key, library=dsl):
+        return 3 * library.tanh(score / 3) - (query - key) * 0.01 * (head + 1)
+
+    def visible(score, head, query, key):
+        return ((key % 5 == head) | (query - key < 9)) & (query != 40)
+
+    hooks = {"score_hook": dsl.hook(change), "mask_hook": dsl.hook(visible)}
+    q, k, v = 9 * random(queries, 4, 24), random(keys, 2, 24), random(keys, 2, 24, high=2)
+    expected = attention(q, k, v, change, visible)
+    context = atb.Context(threads=2, isa=isa)
+    (y,) = atb.Operation("Attention", causal=True, **hooks).run([q, k, v], context=context)
+    np.testing.assert_allclose(y, expected, atol=5e-6)
+
+    pages = -(-keys // 16)
+    cache = np.full(atb.kv_cache_shape("f32", pages=pages, page_tokens=16, kv_heads=2, head_size=24), np.nan, np.float32)
+    where = [np.arange(pages, dtype=np.int32)[None], np.int32([keys])]
+    atb.Operation("CacheWrite").run([cache, k, v, *where], context=context)
+    paged = atb.Operation("PagedAttention", **hooks)
+    (y,) = paged.run([q, cache, *where], context=context)
+    np.testing.assert_allclose(y, expected, atol=5e-6)
+    np.testing.assert_array_equal(paged.run([q[-1:], cache, *where], context=context)[0], y[-1:])
+
+
+def test_a_bad_hook_names_the_cause():
+    with pytest.raises(atb.Error, match="one score at a time"):
+        dsl.hook(lambda score, *_: score - dsl.max(score))
+    with pytest.raises(atb.Error, match="mask_hook: it gives f32, but must give bool"):
+        atb.Operation("Attention", mask_hook=dsl.hook(lambda score, *_: score))
+    with pytest.raises(atb.Error, match="score_hook: .*'row' is unknown"):
+        atb.Operation("PagedAttention", score_hook="v1: score + row")
+
+
+def test_the_guide_runs_and_shows_what_it_prints(tmp_path):
+    """Its Python blocks are one program, and each text or C block is a part of its output."""
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/kernels.md").read_text(), re.S)
+    program = "".join(code for kind, code in blocks if kind == "python")
+    command = [sys.executable, "-c", program]
+    environment = {**os.environ, "PYTHONPATH": str(Path(atb.__file__).parents[1])}
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert {kind for kind, _ in blocks} == {"python", "text", "c", "cpp"}
+    for kind, code in blocks:
+        if kind != "python":
+            assert code in ((ROOT / "examples/kernels.cc").read_text() if kind == "cpp" else printed)
