@@ -152,7 +152,7 @@ void KernelBuilder::copy(const Element& to, const Element& from, const std::vect
   const Access target = recorder.element_of(to);
   const Access source = recorder.element_of(from);
   if (shape.size() > kMaxRank) refuse("the block has more than ", kMaxRank, " axes");
-  const std::vector ranges = ranges_over(recorder, shape, std::vector(shape.size(), "c"));
+  const std::vector ranges = ranges_over(recorder, shape, std::vector<const char*>(shape.size(), "c"));
   std::vector<Index> at;
   at.reserve(ranges.size());
   for (const compiler::Range& range : ranges) at.push_back(Index::of(range.var));

@@ -104,7 +104,7 @@ class Checker {
       run(*task.nodes, task.state);
     }
     actor_ = {++clock_};
-    report_unwritten();
+    if (other_groups_.first == 0) report_unwritten();
   }
 
   void run(const std::vector<Node>& nodes, State& state) {
@@ -147,6 +147,7 @@ class Checker {
         lead(node.body, state);
       }
       other_groups_ = {};
+      if (!unwritten_.empty()) wait();
       return;
     }
     for (std::int64_t i = 0; i < count; ++i) {

@@ -150,10 +150,10 @@ class Lowering {
   Block plain_nest(const Stage& stage, Loops loops, const Around& around, const Stmt& store) {
     if (loops.empty()) return {store};
     Loop loop = loops[0];
-    if (loop.kind == LoopKind::kSerial && !loop.fused && loops.size() <= 2 &&
-        stage.loops.back().kind == LoopKind::kVector) {
-      loop.kind = loops.back().fused ? LoopKind::kSerial : LoopKind::kVector;
-    }
+    const auto is_plain = [](const Loop& each) {
+      return !each.fused && (each.kind == LoopKind::kSerial || each.kind == LoopKind::kVector);
+    };
+    if (loops.size() <= 2 && std::ranges::all_of(loops, is_plain)) loop.kind = LoopKind::kVector;
     return {open(stage, loop, around, [&](const Around& inside) {
       return plain_nest(stage, loops.subspan(1), inside, store);
     })};

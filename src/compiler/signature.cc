@@ -153,6 +153,7 @@ Dims Sizes::shape(ArrayId id) const {
   const Array& array = routine_.arrays[id];
   Dims dims;
   for (const Index& size : array.shape) dims.push_back(size.at(values_.data()));
+  if (array.role == Role::kInput) return dims;
   core::on_behalf_of(quote(array.name), [&] { return core::checked_bytes(array.dtype, dims); });
   return dims;
 }

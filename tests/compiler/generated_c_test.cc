@@ -95,7 +95,7 @@ TEST(GeneratedC, KeepsNamesAsText) {
   const auto compiled = kernel->compile(usual_context());
   EXPECT_EQ(compiled->info().inputs[3].name, names[3]);
   EXPECT_TRUE(throws_error([&] { compiled->run(std::vector(names.size(), floats({3}, {1})), usual_context()); },
-                           {"index 4", "'*/ #error\\n'"}));
+                           {"index 4", "'*/ #error\\x0a'"}));
 }
 
 }  // namespace

@@ -49,19 +49,14 @@ Need need_of(std::span<Stmt> users, ArrayId id, std::size_t axis, const Index& s
   return need;
 }
 
-/// Has each loop that ends at `count` end at the least of `counts`, which later passes can see
-/// through.
-void expand_ends(Block& block, Var count, const std::vector<Index>& counts) {
-  for_each_stmt(block, [&](Stmt& stmt) {
-    for (Range& range : stmt.ranges) {
-      std::vector<Index> ends;
-      for (const Index& end : range.ends) {
-        for (const Index& each : counts) ends.push_back(end.with(count, each));
-      }
-      drop_greater(ends);
-      range.ends = std::move(ends);
-    }
-  });
+/// Has bounds that end at `count` end at the least of `counts`, which later passes can see through.
+void expand(std::vector<Index>& bounds, Var count, const std::vector<Index>& counts) {
+  std::vector<Index> expanded;
+  for (const Index& bound : bounds) {
+    for (const Index& each : counts) expanded.push_back(bound.with(count, each));
+  }
+  drop_greater(expanded);
+  bounds = std::move(expanded);
 }
 
 void shift(Block& block, ArrayId id, std::size_t axis, const Index& first) {
@@ -74,34 +69,55 @@ void shift(Block& block, ArrayId id, std::size_t axis, const Index& first) {
   });
 }
 
-void visit(Routine& routine, Block& block) {
-  for (Stmt& stmt : block) visit(routine, stmt.body);
-  // From the last, since what an array needs depends on what is needed of its readers.
-  for (auto at = std::ssize(block); at-- > 0;) {
-    if (block[at].kind != Stmt::Kind::kLocal) continue;
-    const ArrayId id = block[at].target.array;
-    Array& array = routine.arrays[id];
-    const std::vector<Array::Window> windows = std::exchange(array.windows, {});
-    for (std::size_t axis = 0; axis < windows.size(); ++axis) {
-      const Need need = need_of(std::span(block).subspan(at + 1), id, axis, array.shape[axis]);
-      substitute(block, windows[axis].first, need.first);
-      expand_ends(block, windows[axis].count, need.counts);
-      shift(block, id, axis, need.first);
-      block.insert(block.begin() + at + 1,
-                   Stmt::let(windows[axis].count, Compute::least(need.counts)));
+class Inference {
+ public:
+  explicit Inference(Routine& routine) : routine_(routine) {}
 
-      Index& size = array.shape[axis];
-      const auto fixed = std::ranges::find_if(need.counts, &Index::is_constant);
-      if (fixed == need.counts.end()) continue;
-      if (!size.is_constant() || fixed->constant() < size.constant()) {
-        size = std::max<std::int64_t>(fixed->constant(), 0);
+  void run() {
+    visit(routine_.body);
+    for (const auto& [size, counts] : sizes_) {
+      const auto fixed = std::ranges::find_if(counts, &Index::is_constant);
+      if (fixed != counts.end() && (!size->is_constant() || fixed->constant() < size->constant())) {
+        *size = std::max<std::int64_t>(fixed->constant(), 0);
       }
     }
   }
-}
+
+ private:
+  /// From the innermost and the last, since what an array needs depends on what its readers need.
+  void visit(Block& block) {
+    for (Stmt& stmt : block) visit(stmt.body);
+    for (auto at = std::ssize(block); at-- > 0;) {
+      if (block[at].kind != Stmt::Kind::kLocal) continue;
+      const ArrayId id = block[at].target.array;
+      Array& array = routine_.arrays[id];
+      const std::vector<Array::Window> windows = std::exchange(array.windows, {});
+      for (std::size_t axis = 0; axis < windows.size(); ++axis) {
+        const Need need = need_of(std::span(block).subspan(at + 1), id, axis, array.shape[axis]);
+        settle(block, windows[axis], need);
+        shift(block, id, axis, need.first);
+        block.insert(block.begin() + at + 1,
+                     Stmt::let(windows[axis].count, Compute::least(need.counts)));
+        sizes_.emplace_back(&array.shape[axis], need.counts);
+      }
+    }
+  }
+
+  void settle(Block& block, const Array::Window& window, const Need& need) {
+    substitute(block, window.first, need.first);
+    for_each_stmt(block, [&](Stmt& stmt) {
+      for (Range& range : stmt.ranges) expand(range.ends, window.count, need.counts);
+    });
+    for (auto& [size, counts] : sizes_) expand(counts, window.count, need.counts);
+  }
+
+  Routine& routine_;
+  /// Each axis, and what it needs. That may depend on a window around it, which comes later.
+  std::vector<std::pair<Index*, std::vector<Index>>> sizes_;
+};
 
 }  // namespace
 
-void infer_bounds(Routine& routine) { visit(routine, routine.body); }
+void infer_bounds(Routine& routine) { Inference(routine).run(); }
 
 }  // namespace atb::compiler
