@@ -54,7 +54,9 @@ def _formula(name: str, shape: Shape, compiled: bool, threads: int) -> Job:
 def _built_in(name: str, shape: Shape, threads: int) -> Job:
     import atb
 
-    operation = atb.Operation("Softmax") if name == "softmax" else atb.Operation("RmsNorm", epsilon=1e-6)
+    operation = (
+        atb.Operation("Softmax") if name == "softmax" else atb.Operation("RmsNorm", epsilon=1e-6)
+    )
     return execute_job(operation, _inputs(name, shape), aligned(shape), threads)
 
 
@@ -129,8 +131,14 @@ def _readiness(track: Track) -> None:
             continue
         other = "gelu" if name == "atanh" else "atanh"
         seconds = []
-        for library, job, flag in (ATB, _formula, False), (ATB, _formula, True), (PYTORCH, _torch_compiled, False):
-            timed = partial(_first_result, partial(job, name, shape, flag), partial(job, other, (8, 8), flag))
+        for library, job, flag in (
+            (ATB, _formula, False),
+            (ATB, _formula, True),
+            (PYTORCH, _torch_compiled, False),
+        ):
+            timed = partial(
+                _first_result, partial(job, name, shape, flag), partial(job, other, (8, 8), flag)
+            )
             seconds.append(float(track.answer(Contestant(library, "", timed))))
         times = seconds[2] / seconds[0]
         table.row(f"{name} ready", *map(duration, seconds), f"{times:.0f}", met(times > 100))
@@ -147,7 +155,10 @@ def _linear(activation: str, in_dsl: bool, threads: int) -> Job:
             "silu": lambda x: x * dsl.sigmoid(x),
             "gelu": lambda x: 0.5 * x * (1 + dsl.erf(x * 0.5**0.5)),
         }
-        nodes = [(atb.Operation("Linear"), ["x", "w"], ["h"]), (dsl.operation(formulas[activation]), ["h"], ["y"])]
+        nodes = [
+            (atb.Operation("Linear"), ["x", "w"], ["h"]),
+            (dsl.operation(formulas[activation]), ["h"], ["y"]),
+        ]
     graph = atb.Graph(["x"], ["y"], nodes, {"w": problem.weight() / 20})
     arrays, y = problem.arrays()
     return execute_job(graph, arrays.values(), y, threads)
@@ -159,11 +170,20 @@ def _capped_attention(queries: int, hooked: bool, threads: int) -> Job:
     from atb import dsl
 
     keys, page = 2048, 64
-    cache = np.zeros(atb.kv_cache_shape("f16", pages=keys // page, page_tokens=page, kv_heads=4, head_size=64), np.float16)
+    cache = np.zeros(
+        atb.kv_cache_shape("f16", pages=keys // page, page_tokens=page, kv_heads=4, head_size=64),
+        np.float16,
+    )
     where = [np.arange(keys // page, dtype=np.int32)[None], np.array([keys], np.int32)]
-    atb.Operation("CacheWrite").run([cache, *(random_array((keys, 4, 64), i) for i in (1, 2)), *where])
+    atb.Operation("CacheWrite").run(
+        [cache, *(random_array((keys, 4, 64), i) for i in (1, 2)), *where]
+    )
     hook = dsl.hook(lambda score, *_: _CAP * dsl.tanh(score / _CAP))
-    operation = atb.Operation("PagedAttention", score_hook=hook) if hooked else atb.Operation("PagedAttention", soft_cap=_CAP)
+    operation = (
+        atb.Operation("PagedAttention", score_hook=hook)
+        if hooked
+        else atb.Operation("PagedAttention", soft_cap=_CAP)
+    )
     q = random_array((queries, 16, 64), 3)
     return execute_job(operation, [q, cache, *where], aligned(q.shape), threads)
 
@@ -188,17 +208,36 @@ def _against_built_ins(track: Track) -> None:
         ["Case", "Kernel", "Built-in", "Kernel ÷ built-in", "Target", "Met"],
     )
     cases: list[tuple[str, Prepare, Prepare, float]] = [
-        (f"compiled {name} {size}", partial(_formula, name, shape, True), partial(_built_in, name, shape), 1.2)
+        (
+            f"compiled {name} {size}",
+            partial(_formula, name, shape, True),
+            partial(_built_in, name, shape),
+            1.2,
+        )
         for name in ("softmax", "rms_norm")
         for size, shape in _SHAPES.items()
     ]
     for name in "silu", "gelu":
-        cases.append((f"Linear 128x1536x384 and {name}", partial(_linear, name, True), partial(_linear, name, False), 1.1))
+        cases.append(
+            (
+                f"Linear 128x1536x384 and {name}",
+                partial(_linear, name, True),
+                partial(_linear, name, False),
+                1.1,
+            )
+        )
     for queries in 1, 256:
         first, second = (partial(_capped_attention, queries, hooked) for hooked in (True, False))
         cases.append((f"soft-cap hook for {queries} of 2048 tokens", first, second, 1.1))
     for kind in "schedule", "builder":
-        cases.append((f"matmul 1024x1024x1024 by {kind}", partial(_product, kind), partial(_product, "gemm"), 1.25))
+        cases.append(
+            (
+                f"matmul 1024x1024x1024 by {kind}",
+                partial(_product, kind),
+                partial(_product, "gemm"),
+                1.25,
+            )
+        )
     for name, kernel, built_in, most in cases:
         if track.options.wants(name):
             ours, theirs = track.compare(kernel, built_in, same_answer=True)

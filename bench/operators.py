@@ -56,7 +56,9 @@ class Problem(ABC):
 
     def arrays(self) -> tuple[Arrays, Any]:
         *inputs, (_, output) = self.shapes().items()
-        return {name: random_array(shape, i) for i, (name, shape) in enumerate(inputs)}, aligned(output)
+        return {name: random_array(shape, i) for i, (name, shape) in enumerate(inputs)}, aligned(
+            output
+        )
 
     def contestants(self) -> Iterator[Contestant]:
         yield Contestant(ATB, "", partial(_atb, self))

@@ -27,7 +27,8 @@ compiler::Formula translate(std::string type, const std::vector<Value>& argument
     for (const Value& argument : arguments) {
       const Term& term = *argument.term();
       if (term.kind != Kind::kInput && term.kind != Kind::kParam) {
-        refuse("argument ", &argument - arguments.data(), " must come from dsl::input or dsl::param");
+        refuse("argument ", &argument - arguments.data(),
+               " must come from dsl::input or dsl::param");
       }
       if (term.kind != kind) continue;
       ids[&term] = formula.expr.input(formula.inputs.size() + formula.params.size());
@@ -37,7 +38,8 @@ compiler::Formula translate(std::string type, const std::vector<Value>& argument
   }
   Translator translator(formula.expr, [&](const Term& term) {
     if (term.kind == Kind::kOperand) refuse("it uses a value of a kernel builder");
-    if (!ids.contains(&term)) refuse("it uses ", quote(term.name), ", which is not among its arguments");
+    if (!ids.contains(&term))
+      refuse("it uses ", quote(term.name), ", which is not among its arguments");
     return ids[&term];
   });
   for (const Value& output : outputs) {
@@ -83,17 +85,21 @@ std::shared_ptr<Formula> Formula::with_params(const Params& params) const {
 std::string Formula::to_string() const { return compiler::to_string(state_->formula); }
 
 std::shared_ptr<Kernel> Formula::kernel(const std::vector<std::string>& signatures) const {
-  return make_kernel(core::on_behalf_of(info().type, [&] {
-    compiler::Pipeline pipeline = stages_for(state_->formula, signatures, compiler::Cuts::kSharing);
-    compiler::schedule_automatically(pipeline, compiler::Runs::kCompiled);
-    return compiler::lower(std::move(pipeline));
-  }), state_->params);
+  return make_kernel(
+      core::on_behalf_of(info().type,
+                         [&] {
+                           compiler::Pipeline pipeline =
+                               stages_for(state_->formula, signatures, compiler::Cuts::kSharing);
+                           compiler::schedule_automatically(pipeline, compiler::Runs::kCompiled);
+                           return compiler::lower(std::move(pipeline));
+                         }),
+      state_->params);
 }
 
 Schedule Formula::schedule(const std::vector<std::string>& signatures) const {
   return core::on_behalf_of(info().type, [&] {
-    return Schedule(std::make_shared<Stage::Shared>(
-        Stage::Shared{stages_for(state_->formula, signatures, compiler::Cuts::kFew), state_->params}));
+    return Schedule(std::make_shared<Stage::Shared>(Stage::Shared{
+        stages_for(state_->formula, signatures, compiler::Cuts::kFew), state_->params}));
   });
 }
 
@@ -106,7 +112,8 @@ std::shared_ptr<Formula> define(std::string type, const std::vector<Value>& argu
   });
 }
 
-std::string hook(const std::function<Value(const Value&, const Value&, const Value&, const Value&)>& function) {
+std::string hook(
+    const std::function<Value(const Value&, const Value&, const Value&, const Value&)>& function) {
   const std::vector<std::string> names = ops::hook_inputs();
   const std::vector<Value> in{input(names[0]), input(names[1]), input(names[2]), input(names[3])};
   const Value result = function(in[0], in[1], in[2], in[3]);
@@ -116,7 +123,8 @@ std::string hook(const std::function<Value(const Value&, const Value&, const Val
       if (expr::has_text_form(node.op) || node.op == expr::Op::kLike) continue;
       refuse("it uses ", expr::to_string(node.op), ", but sees one score at a time");
     }
-    const expr::Rewritten plain = expr::spell_out(formula.expr, std::vector(in.size(), DataType::kF32));
+    const expr::Rewritten plain =
+        expr::spell_out(formula.expr, std::vector(in.size(), DataType::kF32));
     const expr::Extract part = expr::extract(plain.expr, plain.ids[formula.outputs[0].id]);
     std::vector<std::string> leaves;
     leaves.reserve(part.leaves.size());

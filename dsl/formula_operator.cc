@@ -33,7 +33,9 @@ Dims dims_of(const compiler::Shape& shape) {
 compiler::Routine routine_for(const compiler::Formula& formula, Values inputs) {
   compiler::Routine routine{.name = formula.name};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    routine.add_array({formula.inputs[i], compiler::Array::Role::kInput, inputs[i].dtype,
+    routine.add_array({formula.inputs[i],
+                       compiler::Array::Role::kInput,
+                       inputs[i].dtype,
                        {inputs[i].shape.begin(), inputs[i].shape.end()}});
   }
   return routine;
@@ -82,11 +84,13 @@ class GraphWriter {
     if (node.op == Op::kInput) return formula_.inputs[node.input];
     if (const auto found = tensors_.find(id); found != tensors_.end()) return found->second;
     std::string name = core::cat(expr::to_string(node.op), " ", id);
-    while (std::ranges::count(param_.inputs, name) + std::ranges::count(param_.outputs, name) != 0) name += "'";
+    while (std::ranges::count(param_.inputs, name) + std::ranges::count(param_.outputs, name) != 0)
+      name += "'";
     if (wishes_.contains(id)) name = wishes_[id];
     if (is_matmul(node.op)) {
       std::vector<std::string> operands{tensor_of(node.args[0]), tensor_of(node.args[1])};
-      param_.nodes.push_back({MatmulParam{.transpose_b = node.transpose_b}, std::move(operands), {name}});
+      param_.nodes.push_back(
+          {MatmulParam{.transpose_b = node.transpose_b}, std::move(operands), {name}});
     } else {
       add_piece(id, name);
     }
@@ -94,12 +98,13 @@ class GraphWriter {
   }
 
   void add_piece(Id id, const std::string& name) {
-    expr::Extract part =
-        expr::extract(formula_.expr, id, [&](Id each) { return is_matmul(formula_.expr[each].op); });
+    expr::Extract part = expr::extract(formula_.expr, id,
+                                       [&](Id each) { return is_matmul(formula_.expr[each].op); });
     compiler::Formula piece{.name = formula_.name, .expr = std::move(part.expr)};
     for (const Id leaf : part.leaves) piece.inputs.push_back(tensor_of(leaf));
     piece.outputs.push_back({name, piece.expr.result()});
-    param_.nodes.push_back({std::make_shared<Operation>(make_formula_operator(piece, {})), piece.inputs, {name}});
+    param_.nodes.push_back(
+        {std::make_shared<Operation>(make_formula_operator(piece, {})), piece.inputs, {name}});
   }
 
   const compiler::Formula& formula_;
@@ -110,7 +115,8 @@ class GraphWriter {
 
 std::vector<std::int64_t> axes_of(const compiler::Stage& stage) {
   std::vector<std::int64_t> axes;
-  const std::vector<bool> folded = compiler::reduced_axes(stage.reduction.value(), stage.domain.size());
+  const std::vector<bool> folded =
+      compiler::reduced_axes(stage.reduction.value(), stage.domain.size());
   for (std::int64_t axis = 0; axis < std::ssize(folded); ++axis) {
     if (folded[axis]) axes.push_back(axis);
   }
@@ -154,7 +160,8 @@ void add_stages(Builder& builder, const Pipeline& pipeline, Values inputs, Value
     const runtime::Value& result = arrays[stage.array()];
     std::vector<runtime::Value> operands;
     operands.reserve(value.operands.size());
-    for (const compiler::Access& operand : value.operands) operands.push_back(arrays[operand.array]);
+    for (const compiler::Access& operand : value.operands)
+      operands.push_back(arrays[operand.array]);
     if (!stage.reduction) {
       runtime::add_expression(builder, value.expr, operands, result);
     } else if (value.expr.size() == 1 && !operands.empty()) {
@@ -180,16 +187,21 @@ class FormulaOperator final : public runtime::Operator {
   const OperationInfo& info() const override { return info_; }
   Params params() const override { return params_; }
   const expr::Expr* expression() const override { return expression_ ? &*expression_ : nullptr; }
-  const Operator* stand_in() const override { return graph_ ? graph_->implementation().get() : nullptr; }
+  const Operator* stand_in() const override {
+    return graph_ ? graph_->implementation().get() : nullptr;
+  }
   bool makes_views() const override { return graph_ != nullptr; }
-  bool takes_epilogue() const override { return !expression_ && !graph_ && info_.outputs.size() == 1; }
+  bool takes_epilogue() const override {
+    return !expression_ && !graph_ && info_.outputs.size() == 1;
+  }
 
   std::vector<TensorDesc> infer(Values inputs) const override {
     if (expression_) return {runtime::infer_expression(*expression_, inputs)};
     const compiler::Inferred inferred(formula_.expr, routine_for(formula_, inputs));
     std::vector<TensorDesc> descs;
     descs.reserve(formula_.outputs.size());
-    for (const auto& [name, id] : formula_.outputs) descs.push_back({inferred.types[id], dims_of(inferred.shapes[id])});
+    for (const auto& [name, id] : formula_.outputs)
+      descs.push_back({inferred.types[id], dims_of(inferred.shapes[id])});
     for (std::size_t id = 0; id < inferred.types.size(); ++id) {
       core::checked_bytes(inferred.types[id], dims_of(inferred.shapes[id]));
     }
@@ -217,13 +229,16 @@ class FormulaOperator final : public runtime::Operator {
   }
 
  private:
-  void add_steps(Builder& builder, const compiler::Formula& formula, Values inputs, Values outputs) const {
-    Pipeline pipeline = make_stages(formula, routine_for(formula, inputs), compiler::Cuts::kSharing);
+  void add_steps(Builder& builder, const compiler::Formula& formula, Values inputs,
+                 Values outputs) const {
+    Pipeline pipeline =
+        make_stages(formula, routine_for(formula, inputs), compiler::Cuts::kSharing);
     if (formula_.expr.nodes().size() > expr::kMaxNodes || !works_by_rows(pipeline)) {
       return add_stages(builder, pipeline, inputs, outputs);
     }
     schedule_automatically(pipeline, compiler::Runs::kInterpreted);
-    const auto routine = std::make_shared<const compiler::Routine>(after_passes(compiler::lower(std::move(pipeline))));
+    const auto routine = std::make_shared<const compiler::Routine>(
+        after_passes(compiler::lower(std::move(pipeline))));
     compiler::add_routine(builder, {routine}, inputs, outputs);
   }
 

@@ -23,7 +23,8 @@ class CompiledOperator final : public runtime::Operator {
   const OperationInfo& info() const override { return kernel_->info(); }
   Params params() const override { return kernel_->params(); }
   std::vector<TensorDesc> infer(Values inputs) const override { return kernel_->infer(inputs); }
-  void lower(runtime::Builder& builder, Values inputs, std::span<runtime::Value> outputs) const override {
+  void lower(runtime::Builder& builder, Values inputs,
+             std::span<runtime::Value> outputs) const override {
     plugin_->lower(builder, inputs, outputs);
   }
 
@@ -32,15 +33,19 @@ class CompiledOperator final : public runtime::Operator {
   std::shared_ptr<const Operator> plugin_;
 };
 
-std::shared_ptr<const compiler::Routine> finished(const std::shared_ptr<const Kernel::State>& state) {
+std::shared_ptr<const compiler::Routine> finished(
+    const std::shared_ptr<const Kernel::State>& state) {
   return {state, &state->finished};
 }
 
 void check_sizes(const compiler::Routine& routine) {
   compiler::for_each_stmt(routine.body, [](const compiler::Stmt& stmt) {
-    if (stmt.value.operands.size() < expr::kMaxInputs && stmt.value.expr.nodes().size() + 2 <= expr::kMaxNodes) return;
+    if (stmt.value.operands.size() < expr::kMaxInputs &&
+        stmt.value.expr.nodes().size() + 2 <= expr::kMaxNodes)
+      return;
     core::fail(ErrorCode::kLimitExceeded, "a statement may read ", expr::kMaxInputs - 1,
-               " elements and integers, in ", expr::kMaxNodes - 2, " operations; compute a part with let");
+               " elements and integers, in ", expr::kMaxNodes - 2,
+               " operations; compute a part with let");
   });
 }
 
@@ -48,7 +53,8 @@ void check_sizes(const compiler::Routine& routine) {
 
 Params changed_params(const Operation& operation, Params changes) {
   changes.merge(operation.params());
-  return core::on_behalf_of(operation.info().type, [&] { return ops::with_defaults(operation.info(), changes); });
+  return core::on_behalf_of(operation.info().type,
+                            [&] { return ops::with_defaults(operation.info(), changes); });
 }
 
 std::shared_ptr<Kernel> make_kernel(compiler::Routine routine, const Params& params) {
@@ -64,7 +70,8 @@ std::shared_ptr<Kernel> make_kernel(compiler::Routine routine, const Params& par
 }
 
 Kernel::Kernel(std::shared_ptr<const State> state, const Params& params)
-    : Operation(compiler::make_routine_operator(finished(state), params)), state_(std::move(state)) {}
+    : Operation(compiler::make_routine_operator(finished(state), params)),
+      state_(std::move(state)) {}
 
 std::shared_ptr<Kernel> Kernel::with_params(const Params& params) const {
   return std::make_shared<Kernel>(state_, changed_params(*this, params));
@@ -93,7 +100,8 @@ std::string Kernel::source() const {
 
 std::shared_ptr<Operation> Kernel::compile(const Context& context) const {
   return core::on_behalf_of(core::escape(info().type), [&] {
-    const std::filesystem::path library = compiler::compile(source(), core::choose_isa(context.isa()));
+    const std::filesystem::path library =
+        compiler::compile(source(), core::choose_isa(context.isa()));
     return std::make_shared<Operation>(std::make_shared<CompiledOperator>(
         implementation(), plugins::open_operator(library, info().type, params())));
   });

@@ -22,7 +22,8 @@ using Role = compiler::Array::Role;
 compiler::Array array_of(Recorder& recorder, const std::string& name, Role role, DataType dtype,
                          const std::vector<Value>& shape) {
   return core::on_behalf_of(quote(name), [&] {
-    if (dtype < DataType::kBool || dtype > DataType::kF32) refuse("kernels do not compute in ", dtype);
+    if (dtype < DataType::kBool || dtype > DataType::kF32)
+      refuse("kernels do not compute in ", dtype);
     if (shape.size() > kMaxRank) refuse("it has more than ", kMaxRank, " axes");
     compiler::Array array{name, role, dtype};
     for (const Value& size : shape) array.shape.push_back(recorder.size(size));
@@ -35,22 +36,24 @@ std::vector<compiler::Range> ranges_over(Recorder& recorder, const std::vector<V
                                          std::span<const char* const> names) {
   std::vector<compiler::Range> ranges;
   ranges.reserve(sizes.size());
-  for (const Value& size : sizes) ranges.push_back(recorder.range(0, size, 1, names[ranges.size()]));
+  for (const Value& size : sizes)
+    ranges.push_back(recorder.range(0, size, 1, names[ranges.size()]));
   return ranges;
 }
 
 /// The innermost two are vector loops.
 compiler::Stmt nest_of(std::span<const compiler::Range> ranges, compiler::Stmt store) {
   if (ranges.empty()) return store;
-  return compiler::Stmt::loop_over(ranges[0], ranges.size() > 2 ? LoopKind::kSerial : LoopKind::kVector,
+  return compiler::Stmt::loop_over(ranges[0],
+                                   ranges.size() > 2 ? LoopKind::kSerial : LoopKind::kVector,
                                    {nest_of(ranges.subspan(1), std::move(store))});
 }
 
 /// The element that many further along the last axes.
 Access moved(Recorder& recorder, Access origin, const std::vector<Index>& by) {
   if (by.size() > origin.at.size()) {
-    refuse("the block has ", by.size(), " axes, but ", quote(recorder.routine().arrays[origin.array].name),
-           " has only ", origin.at.size());
+    refuse("the block has ", by.size(), " axes, but ",
+           quote(recorder.routine().arrays[origin.array].name), " has only ", origin.at.size());
   }
   for (std::size_t i = 0; i < by.size(); ++i) {
     Index& at = origin.at[origin.at.size() - by.size() + i];
@@ -79,18 +82,23 @@ Value Array::size(std::int64_t axis) const {
 
 Element Array::at(const std::vector<Value>& indices) const {
   const std::string name = quote(recorder_->routine().arrays[id_].name);
-  if (indices.size() != rank()) refuse(name, " has ", rank(), " axes, but got ", indices.size(), " indices");
+  if (indices.size() != rank())
+    refuse(name, " has ", rank(), " axes, but got ", indices.size(), " indices");
   Access access{id_};
-  for (const Value& index : indices) access.at.push_back(recorder_->index(index, "an index of " + name));
+  for (const Value& index : indices)
+    access.at.push_back(recorder_->index(index, "an index of " + name));
   return {recorder_->read(std::move(access)), recorder_};
 }
 
 Scope::Scope(std::shared_ptr<Recorder> recorder, Value counter)
-    : recorder_(std::move(recorder)), counter_(std::move(counter)), number_(recorder_->innermost()) {}
+    : recorder_(std::move(recorder)),
+      counter_(std::move(counter)),
+      number_(recorder_->innermost()) {}
 
 Scope::~Scope() { recorder_->close(number_); }
 
-KernelBuilder::KernelBuilder(std::string type) : recorder_(std::make_shared<Recorder>(std::move(type))) {}
+KernelBuilder::KernelBuilder(std::string type)
+    : recorder_(std::make_shared<Recorder>(std::move(type))) {}
 
 Array KernelBuilder::input(std::string name, std::string_view signature) {
   // On a copy, so that a bad signature leaves no size behind that nothing gives a value.
@@ -101,7 +109,8 @@ Array KernelBuilder::input(std::string name, std::string_view signature) {
 }
 
 Array KernelBuilder::output(std::string name, DataType dtype, const std::vector<Value>& shape) {
-  return {recorder_, recorder_->routine().add_array(array_of(*recorder_, name, Role::kOutput, dtype, shape))};
+  return {recorder_,
+          recorder_->routine().add_array(array_of(*recorder_, name, Role::kOutput, dtype, shape))};
 }
 
 Value KernelBuilder::param(std::string name, double default_value) {
@@ -116,24 +125,29 @@ Array KernelBuilder::local(std::string name, DataType dtype, const std::vector<V
   return {recorder_, recorder_->declare(std::move(array))};
 }
 
-Scope KernelBuilder::loop(const Value& begin, const Value& end, std::int64_t step, std::string name) {
+Scope KernelBuilder::loop(const Value& begin, const Value& end, std::int64_t step,
+                          std::string name) {
   return {recorder_, recorder_->open_loop(LoopKind::kSerial, begin, end, step, std::move(name))};
 }
 
-Scope KernelBuilder::vector(const Value& begin, const Value& end, std::int64_t step, std::string name) {
+Scope KernelBuilder::vector(const Value& begin, const Value& end, std::int64_t step,
+                            std::string name) {
   return {recorder_, recorder_->open_loop(LoopKind::kVector, begin, end, step, std::move(name))};
 }
 
-Scope KernelBuilder::groups(const Value& begin, const Value& end, std::int64_t step, std::string name) {
+Scope KernelBuilder::groups(const Value& begin, const Value& end, std::int64_t step,
+                            std::string name) {
   return {recorder_, recorder_->open_loop(LoopKind::kGroups, begin, end, step, std::move(name))};
 }
 
-Scope KernelBuilder::workers(const Value& begin, const Value& end, std::int64_t step, std::string name) {
+Scope KernelBuilder::workers(const Value& begin, const Value& end, std::int64_t step,
+                             std::string name) {
   return {recorder_, recorder_->open_loop(LoopKind::kWorkers, begin, end, step, std::move(name))};
 }
 
 Scope KernelBuilder::when(const Value& condition) {
-  recorder_->open({.kind = compiler::Stmt::Kind::kIf, .value = recorder_->compute(condition, DataType::kBool)});
+  recorder_->open(
+      {.kind = compiler::Stmt::Kind::kIf, .value = recorder_->compute(condition, DataType::kBool)});
   return {recorder_, condition};
 }
 
@@ -152,14 +166,16 @@ void KernelBuilder::copy(const Element& to, const Element& from, const std::vect
   const Access target = recorder.element_of(to);
   const Access source = recorder.element_of(from);
   if (shape.size() > kMaxRank) refuse("the block has more than ", kMaxRank, " axes");
-  const std::vector ranges = ranges_over(recorder, shape, std::vector<const char*>(shape.size(), "c"));
+  const std::vector ranges =
+      ranges_over(recorder, shape, std::vector<const char*>(shape.size(), "c"));
   std::vector<Index> at;
   at.reserve(ranges.size());
   for (const compiler::Range& range : ranges) at.push_back(Index::of(range.var));
   const Compute value =
       Compute::cast(Compute::of(moved(recorder, source, at)), recorder.routine().type_of(target));
-  recorder.add({.kind = compiler::Stmt::Kind::kAsync,
-                .body = {nest_of(ranges, compiler::Stmt::store(moved(recorder, target, at), value))}});
+  recorder.add(
+      {.kind = compiler::Stmt::Kind::kAsync,
+       .body = {nest_of(ranges, compiler::Stmt::store(moved(recorder, target, at), value))}});
 }
 
 void KernelBuilder::matmul(const Element& c, const Element& a, const Element& b, const Value& rows,
@@ -169,19 +185,23 @@ void KernelBuilder::matmul(const Element& c, const Element& a, const Element& b,
   for (const Access& block : blocks) {
     const compiler::Array& array = recorder.routine().arrays[block.array];
     if (array.dtype != DataType::kF32) {
-      refuse("matmul takes f32, but ", quote(array.name), " is ", array.dtype, "; copy it to a local array");
+      refuse("matmul takes f32, but ", quote(array.name), " is ", array.dtype,
+             "; copy it to a local array");
     }
     if (&block != blocks.data() && block.array == blocks[0].array) {
       refuse("matmul cannot both read and add to ", quote(array.name));
     }
   }
-  const std::vector ranges = ranges_over(recorder, {rows, depth, cols}, std::array{"row", "k", "col"});
+  const std::vector ranges =
+      ranges_over(recorder, {rows, depth, cols}, std::array{"row", "k", "col"});
   const Index row = Index::of(ranges[0].var);
   const Index k = Index::of(ranges[1].var);
   const Index col = Index::of(ranges[2].var);
-  const Compute product = Compute::apply(expr::Op::kMul, Compute::of(moved(recorder, blocks[1], {row, k})),
-                                         Compute::of(moved(recorder, blocks[2], {k, col})));
-  recorder.add(nest_of(ranges, compiler::Stmt::store(moved(recorder, blocks[0], {row, col}), product, expr::Op::kAdd)));
+  const Compute product =
+      Compute::apply(expr::Op::kMul, Compute::of(moved(recorder, blocks[1], {row, k})),
+                     Compute::of(moved(recorder, blocks[2], {k, col})));
+  recorder.add(nest_of(ranges, compiler::Stmt::store(moved(recorder, blocks[0], {row, col}),
+                                                     product, expr::Op::kAdd)));
 }
 
 std::shared_ptr<Kernel> KernelBuilder::build() const {

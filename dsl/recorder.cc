@@ -27,7 +27,8 @@ std::int64_t next_id() {
 
 void expect_integer(const Value& value, std::string_view what) {
   if (value.term()->type == DataType::kI64 || as_index(value)) return;
-  refuse(what, " must be an integer", value.term()->type == DataType::kNone ? "" : "; cast it first");
+  refuse(what, " must be an integer",
+         value.term()->type == DataType::kNone ? "" : "; cast it first");
 }
 
 }  // namespace
@@ -69,7 +70,8 @@ void Recorder::check_scope(const Term& operand) const {
     for (const Index::Term& term : at.terms()) {
       const Variable& variable = routine_.variables[term.var];
       if (variable.kind == Variable::Kind::kRunning &&
-          std::ranges::none_of(open_, [&](const Open& scope) { return scope.variables.contains(term.var); })) {
+          std::ranges::none_of(
+              open_, [&](const Open& scope) { return scope.variables.contains(term.var); })) {
         refuse(quote(variable.name), " is used after the end of the scope that defines it");
       }
     }
@@ -154,7 +156,8 @@ void Recorder::add(Stmt stmt) {
 
 void Recorder::open(Stmt stmt) {
   if (open_.size() > kMaxNesting) {
-    core::fail(ErrorCode::kLimitExceeded, "loops and conditions nest at most ", kMaxNesting, " deep");
+    core::fail(ErrorCode::kLimitExceeded, "loops and conditions nest at most ", kMaxNesting,
+               " deep");
   }
   const std::vector<compiler::Var> defined = defined_by(stmt);
   open_.push_back({std::move(stmt), ++clock_, {defined.begin(), defined.end()}});
@@ -163,7 +166,8 @@ void Recorder::open(Stmt stmt) {
 void Recorder::add_ends(const Value& end, std::vector<Index>& ends) {
   const Term& term = *end.term();
   constexpr int kDeepest = 4;
-  if (term.kind == Term::Kind::kApplied && term.node.op == expr::Op::kMin && term.depth <= kDeepest) {
+  if (term.kind == Term::Kind::kApplied && term.node.op == expr::Op::kMin &&
+      term.depth <= kDeepest) {
     for (const Value& arg : term.args) add_ends(arg, ends);
   } else if (term.node.op == expr::Op::kConstant && term.type == DataType::kI64) {
     ends.emplace_back(static_cast<std::int64_t>(term.node.value));
@@ -172,7 +176,8 @@ void Recorder::add_ends(const Value& end, std::vector<Index>& ends) {
   }
 }
 
-compiler::Range Recorder::range(const Value& begin, const Value& end, std::int64_t step, std::string name) {
+compiler::Range Recorder::range(const Value& begin, const Value& end, std::int64_t step,
+                                std::string name) {
   if (step < 1 || step > core::kMaxTensorBytes) {
     refuse("a loop's step is ", step, ", but must be from 1 to 2^47");
   }
@@ -205,7 +210,8 @@ void Recorder::close(std::int64_t scope) noexcept {
     try {
       // The next iteration would read what this one stores.
       for (const ArrayId id : closed.read_early) {
-        if (closed.stmt.kind == Stmt::Kind::kFor && written_at_[id] > closed.opened_at) refuse_stale(id);
+        if (closed.stmt.kind == Stmt::Kind::kFor && written_at_[id] > closed.opened_at)
+          refuse_stale(id);
       }
       open_.back().stmt.body.push_back(std::move(closed.stmt));
     } catch (...) {

@@ -15,21 +15,24 @@ template <class F>
 const Stage& Stage::change(std::string_view what, const F& f) const {
   // On a copy, so that a change of several steps is all or nothing.
   compiler::Pipeline pipeline = shared_->pipeline;
-  core::on_behalf_of(core::cat(core::escape(pipeline.routine.name), ": cannot ", what, " ", core::quote(name_)),
-                     [&] { f(Scheduler(pipeline, name_), pipeline); });
+  core::on_behalf_of(
+      core::cat(core::escape(pipeline.routine.name), ": cannot ", what, " ", core::quote(name_)),
+      [&] { f(Scheduler(pipeline, name_), pipeline); });
   shared_->pipeline = std::move(pipeline);
   return *this;
 }
 
 std::vector<std::string> Stage::loops() const {
   std::vector<std::string> names;
-  for (const auto& loop : Scheduler(shared_->pipeline, name_).stage().loops) names.push_back(loop.name);
+  for (const auto& loop : Scheduler(shared_->pipeline, name_).stage().loops)
+    names.push_back(loop.name);
   return names;
 }
 
 const Stage& Stage::split(std::string_view loop, std::int64_t factor, const std::string& outer,
                           const std::string& inner) const {
-  return change("split a loop of", [&](const Scheduler& s, auto&) { s.split(loop, factor, outer, inner); });
+  return change("split a loop of",
+                [&](const Scheduler& s, auto&) { s.split(loop, factor, outer, inner); });
 }
 
 const Stage& Stage::tile(const std::string& first, const std::string& second,
@@ -45,7 +48,8 @@ const Stage& Stage::reorder(const std::vector<std::string>& loops) const {
   return change("reorder", [&](const Scheduler& s, auto&) { s.reorder(loops); });
 }
 
-const Stage& Stage::fuse(std::string_view outer, std::string_view inner, const std::string& name) const {
+const Stage& Stage::fuse(std::string_view outer, std::string_view inner,
+                         const std::string& name) const {
   return change("fuse loops of", [&](const Scheduler& s, auto&) { s.fuse(outer, inner, name); });
 }
 
@@ -67,14 +71,16 @@ const Stage& Stage::compute_at(std::string_view stage, std::string_view loop) co
   });
 }
 
-const Stage& Stage::stage(std::string_view source, std::string_view loop, bool double_buffered) const {
+const Stage& Stage::stage(std::string_view source, std::string_view loop,
+                          bool double_buffered) const {
   return change("give a local buffer to",
                 [&](const Scheduler& s, auto&) { s.stage_through(source, loop, double_buffered); });
 }
 
 std::vector<std::string> Schedule::stages() const {
   std::vector<std::string> names;
-  for (const auto& stage : shared_->pipeline.stages) names.push_back(shared_->pipeline.name_of(stage));
+  for (const auto& stage : shared_->pipeline.stages)
+    names.push_back(shared_->pipeline.name_of(stage));
   return names;
 }
 

@@ -41,14 +41,18 @@ Value make_value(Term term) {
 
 std::optional<compiler::Index> as_index(const Value& value) {
   const Term& term = *value.term();
-  if (term.kind == Kind::kNumber && term.is_integer) return static_cast<std::int64_t>(term.node.value);
-  if (term.kind == Kind::kOperand && term.access.array == compiler::kNoArray) return term.access.at[0];
+  if (term.kind == Kind::kNumber && term.is_integer)
+    return static_cast<std::int64_t>(term.node.value);
+  if (term.kind == Kind::kOperand && term.access.array == compiler::kNoArray)
+    return term.access.at[0];
   return std::nullopt;
 }
 
 Value index_value(const compiler::Index& index, std::int64_t builder) {
-  return make_value(
-      {.kind = Kind::kOperand, .type = DataType::kI64, .builder = builder, .access = {.at = {index}}});
+  return make_value({.kind = Kind::kOperand,
+                     .type = DataType::kI64,
+                     .builder = builder,
+                     .access = {.at = {index}}});
 }
 
 Id Translator::operator()(const Value& value) {

@@ -20,16 +20,17 @@ bool in_builder(const Value& value) { return value.term()->builder != 0; }
 double number(const Value& value) { return value.term()->node.value; }
 
 Value typed_number(double value, DataType type) {
-  return make_value(
-      {.kind = Kind::kApplied, .node = {.op = Op::kConstant, .to = type, .value = value}, .type = type});
+  return make_value({.kind = Kind::kApplied,
+                     .node = {.op = Op::kConstant, .to = type, .value = value},
+                     .type = type});
 }
 
 Value applied(const expr::Node& node, std::vector<Value> args) {
   Term term{.kind = Kind::kApplied, .node = node, .args = std::move(args)};
   const auto operands = std::span(term.args).subspan(expr::condition_count(node.op));
-  term.is_weak = node.op != Op::kCast && node.op != Op::kBroadcast && expr::is_elementwise(node.op) &&
-                 !expr::info_of(node.op).gives_bool && !operands.empty() &&
-                 std::ranges::all_of(operands, [](const Value& arg) {
+  term.is_weak = node.op != Op::kCast && node.op != Op::kBroadcast &&
+                 expr::is_elementwise(node.op) && !expr::info_of(node.op).gives_bool &&
+                 !operands.empty() && std::ranges::all_of(operands, [](const Value& arg) {
                    return is_number(arg) || arg.term()->is_weak;
                  });
   return make_value(std::move(term));
@@ -61,22 +62,27 @@ Value promoted(Op op, std::vector<Value> args) {
                     : takes == expr::Takes::kNumber ? DataType::kI64
                                                     : DataType::kBool;
   const std::size_t conditions = expr::condition_count(op);
-  for (const Value& arg : std::span(args).subspan(conditions)) common = std::max(common, type_of(arg));
+  for (const Value& arg : std::span(args).subspan(conditions))
+    common = std::max(common, type_of(arg));
   std::vector<DataType> types;
   for (Value& arg : args) {
-    if (types.size() >= conditions && (is_number(arg) || type_of(arg) != common)) arg = cast(arg, common);
+    if (types.size() >= conditions && (is_number(arg) || type_of(arg) != common))
+      arg = cast(arg, common);
     types.push_back(type_of(arg));
   }
   const DataType type = expr::result_type(expr::Expr::of(op), types);
-  return make_value({.kind = Kind::kApplied, .node = {.op = op}, .args = std::move(args), .type = type});
+  return make_value(
+      {.kind = Kind::kApplied, .node = {.op = op}, .args = std::move(args), .type = type});
 }
 
 std::optional<Value> folded(Op op, const std::vector<Value>& args) {
   if (!std::ranges::all_of(args, is_number)) return std::nullopt;
-  const std::optional<double> result = expr::fold_numbers(op, number(args.front()), number(args.back()));
+  const std::optional<double> result =
+      expr::fold_numbers(op, number(args.front()), number(args.back()));
   if (!result) return std::nullopt;
-  const bool whole = *result == std::trunc(*result) && std::abs(*result) < 0x1p53 &&
-                     std::ranges::all_of(args, [](const Value& arg) { return arg.term()->is_integer; });
+  const bool whole =
+      *result == std::trunc(*result) && std::abs(*result) < 0x1p53 &&
+      std::ranges::all_of(args, [](const Value& arg) { return arg.term()->is_integer; });
   return whole ? Value(static_cast<std::int64_t>(*result)) : Value(*result);
 }
 
@@ -89,12 +95,16 @@ std::optional<Value> simple_power(const Value& x, const Value& exponent) {
   if (n != std::trunc(n) || n == 0 || std::abs(n) > 4) return std::nullopt;
   const Value square = call("square", {x});
   const int size = static_cast<int>(std::abs(n));
-  const Value power = size == 1 ? x : size == 2 ? square : size == 3 ? square * x : call("square", {square});
+  const Value power = size == 1   ? x
+                      : size == 2 ? square
+                      : size == 3 ? square * x
+                                  : call("square", {square});
   return n > 0 ? power : 1 / power;
 }
 
 void expect_formula(const Value& value, std::string_view function) {
-  if (in_builder(value)) refuse(function, " takes tensors, but a kernel builder's value is one element");
+  if (in_builder(value))
+    refuse(function, " takes tensors, but a kernel builder's value is one element");
 }
 
 Value reduced(Op op, const Value& x, const std::vector<std::int64_t>& axes, bool keep_dims) {
@@ -133,11 +143,15 @@ Value Value::named(std::string name) const {
                      .is_weak = term_->is_weak || is_number(*this)});
 }
 
-Value input(std::string name) { return make_value({.kind = Kind::kInput, .name = std::move(name)}); }
+Value input(std::string name) {
+  return make_value({.kind = Kind::kInput, .name = std::move(name)});
+}
 
 Value param(std::string name, double default_value) {
-  return make_value(
-      {.kind = Kind::kParam, .node = {.value = default_value}, .name = std::move(name), .is_weak = true});
+  return make_value({.kind = Kind::kParam,
+                     .node = {.value = default_value},
+                     .name = std::move(name),
+                     .is_weak = true});
 }
 
 Value call(std::string_view function, const std::vector<Value>& arguments) {
@@ -150,7 +164,8 @@ Value call(std::string_view function, const std::vector<Value>& arguments) {
     for (const expr::OpInfo& each : expr::all_ops()) {
       if (is_public(each)) known.emplace_back(each.name);
     }
-    core::fail(ErrorCode::kNotFound, "there is no function ", quote(function), "; use ", core::one_of(known));
+    core::fail(ErrorCode::kNotFound, "there is no function ", quote(function), "; use ",
+               core::one_of(known));
   }
   if (arguments.size() != info->arity) {
     refuse(function, " takes ", info->arity, " arguments, but got ", arguments.size());
@@ -164,7 +179,8 @@ Value call(std::string_view function, const std::vector<Value>& arguments) {
 }
 
 Value cast(const Value& x, DataType to) {
-  if (to < DataType::kBool || to > DataType::kF32) refuse("cannot cast to ", to, ", since kernels do not compute in it");
+  if (to < DataType::kBool || to > DataType::kF32)
+    refuse("cannot cast to ", to, ", since kernels do not compute in it");
   if (is_number(x)) {
     const DataType from = x.term()->is_integer ? DataType::kI64 : DataType::kF32;
     if (to == DataType::kF32 || to == from) return typed_number(number(x), to);
@@ -176,10 +192,14 @@ Value cast(const Value& x, DataType to) {
   if (!in_builder(x)) return applied({.op = Op::kCast, .to = to}, {x});
   const auto convert = [](const Value& from, DataType type) {
     if (from.term()->type == type) return from;
-    return make_value(
-        {.kind = Kind::kApplied, .node = {.op = Op::kCast, .to = type}, .args = {from}, .type = type});
+    return make_value({.kind = Kind::kApplied,
+                       .node = {.op = Op::kCast, .to = type},
+                       .args = {from},
+                       .type = type});
   };
-  return convert(convert(x, to), core::is_float(to) ? DataType::kF32 : core::is_integer(to) ? DataType::kI64 : to);
+  return convert(convert(x, to), core::is_float(to)     ? DataType::kF32
+                                 : core::is_integer(to) ? DataType::kI64
+                                                        : to);
 }
 
 Value broadcast(const Value& x, const Value& like) {

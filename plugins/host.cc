@@ -158,7 +158,8 @@ std::int32_t multiply_tile(const AtbCall* call, const AtbMatrixTile* given) {
   });
 }
 
-constexpr AtbHost kHost{sizeof(AtbHost), &fail, &set_traits, &prepare, &run, &parallel_for, &multiply_tile};
+constexpr AtbHost kHost{sizeof(AtbHost), &fail,         &set_traits, &prepare, &run,
+                        &parallel_for,   &multiply_tile};
 
 }  // namespace
 

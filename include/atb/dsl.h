@@ -88,10 +88,14 @@ ATB_API Value cast(const Value& x, DataType to);
 ATB_API Value broadcast(const Value& x, const Value& like);
 
 /// No axes means all of them.
-ATB_API Value sum(const Value& x, const std::vector<std::int64_t>& axes = {}, bool keep_dims = false);
-ATB_API Value mean(const Value& x, const std::vector<std::int64_t>& axes = {}, bool keep_dims = false);
-ATB_API Value max(const Value& x, const std::vector<std::int64_t>& axes = {}, bool keep_dims = false);
-ATB_API Value min(const Value& x, const std::vector<std::int64_t>& axes = {}, bool keep_dims = false);
+ATB_API Value sum(const Value& x, const std::vector<std::int64_t>& axes = {},
+                  bool keep_dims = false);
+ATB_API Value mean(const Value& x, const std::vector<std::int64_t>& axes = {},
+                   bool keep_dims = false);
+ATB_API Value max(const Value& x, const std::vector<std::int64_t>& axes = {},
+                  bool keep_dims = false);
+ATB_API Value min(const Value& x, const std::vector<std::int64_t>& axes = {},
+                  bool keep_dims = false);
 /// As MatmulParam.
 ATB_API Value matmul(const Value& a, const Value& b, bool transpose_b = false);
 
@@ -124,7 +128,7 @@ ATB_API std::shared_ptr<Formula> define(std::string type, const std::vector<Valu
 
 /// The text for the score_hook or mask_hook of Attention and PagedAttention. All four are f32.
 ATB_API std::string hook(
-    const std::function<Value(const Value& score, const Value& head, const Value& query, const Value& key)>&
-        function);
+    const std::function<Value(const Value& score, const Value& head, const Value& query,
+                              const Value& key)>& function);
 
 }  // namespace atb::dsl

@@ -233,8 +233,8 @@ struct AttentionParam {
   /// The last query sees every key, and each query before it sees one fewer.
   bool causal = false;
   std::optional<float> scale{};  ///< The default is 1/√D.
-  /// From dsl::hook: each score's new value, before the mask. A key's position counts from the start
-  /// of its sequence, and the last query has the last key's.
+  /// From dsl::hook: each score's new value, before the mask. A key's position counts from the
+  /// start of its sequence, and the last query has the last key's.
   std::string score_hook{};
   /// From dsl::hook: true to attend. The keys that it hides are still read, so must be finite.
   std::string mask_hook{};

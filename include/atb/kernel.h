@@ -78,7 +78,8 @@ class ATB_API Stage {
   const Stage& compute_at(std::string_view stage, std::string_view loop) const;
   /// In each iteration of `loop`, copies what this stage reads of an input or another stage to a
   /// local buffer. Double-buffered, the next iteration's copy overlaps this one's work.
-  const Stage& stage(std::string_view source, std::string_view loop, bool double_buffered = false) const;
+  const Stage& stage(std::string_view source, std::string_view loop,
+                     bool double_buffered = false) const;
 
   /// For atb's own use.
   struct Shared;
@@ -99,7 +100,8 @@ class ATB_API Schedule {
   std::vector<std::string> stages() const;
   Stage operator[](std::string_view name) const;
 
-  /// A stage whose loops were left alone is vectorised. Throws if the schedule is illegal as a whole.
+  /// A stage whose loops were left alone is vectorised. Throws if the schedule is illegal as a
+  /// whole.
   std::shared_ptr<Kernel> build() const;
 
   /// For atb's own use.

@@ -58,14 +58,16 @@ class ATB_API Array {
 
  private:
   friend class KernelBuilder;
-  Array(std::shared_ptr<Recorder> recorder, std::int32_t id) : recorder_(std::move(recorder)), id_(id) {}
+  Array(std::shared_ptr<Recorder> recorder, std::int32_t id)
+      : recorder_(std::move(recorder)), id_(id) {}
 
   std::shared_ptr<Recorder> recorder_;
   std::int32_t id_;
 };
 
-/// A loop or a condition, which holds the statements that are recorded while it lives. It is a range
-/// of one item, the loop's counter, and it is always true: so it reads well in `for` and `if`.
+/// A loop or a condition, which holds the statements that are recorded while it lives. It is a
+/// range of one item, the loop's counter, and it is always true: so it reads well in `for` and
+/// `if`.
 class ATB_API Scope {
  public:
   Scope(const Scope&) = delete;
@@ -96,18 +98,23 @@ class ATB_API KernelBuilder {
   Array output(std::string name, DataType dtype, const std::vector<Value>& shape);
   Value param(std::string name, double default_value = 0);
   /// Unwritten memory that lasts to the end of its scope. Within a group or a worker, each has its
-  /// own. A double-buffered one lies directly in a `loop`, and is filled by copies before it is read.
+  /// own. A double-buffered one lies directly in a `loop`, and is filled by copies before it is
+  /// read.
   Array local(std::string name, DataType dtype, const std::vector<Value>& shape,
               bool double_buffered = false);
 
   /// The counter goes from `begin` in steps, while it is below `end`. The name is for listings.
-  [[nodiscard]] Scope loop(const Value& begin, const Value& end, std::int64_t step = 1, std::string name = "i");
+  [[nodiscard]] Scope loop(const Value& begin, const Value& end, std::int64_t step = 1,
+                           std::string name = "i");
   /// The same result, by vector instructions if it holds only stores, or one more such loop.
-  [[nodiscard]] Scope vector(const Value& begin, const Value& end, std::int64_t step = 1, std::string name = "j");
+  [[nodiscard]] Scope vector(const Value& begin, const Value& end, std::int64_t step = 1,
+                             std::string name = "j");
   /// Iterations that run at once, on cores or GPU groups. None may touch what another writes.
-  [[nodiscard]] Scope groups(const Value& begin, const Value& end, std::int64_t step = 1, std::string name = "g");
+  [[nodiscard]] Scope groups(const Value& begin, const Value& end, std::int64_t step = 1,
+                             std::string name = "g");
   /// The same within a group. What follows the loop sees all that they wrote.
-  [[nodiscard]] Scope workers(const Value& begin, const Value& end, std::int64_t step = 1, std::string name = "w");
+  [[nodiscard]] Scope workers(const Value& begin, const Value& end, std::int64_t step = 1,
+                              std::string name = "w");
   [[nodiscard]] Scope when(const Value& condition);
 
   /// Computes a value here and once, so that it outlasts stores to what it reads.

@@ -198,7 +198,8 @@ typedef struct AtbHost {
    * number of threads, and runs `task` on each piece. */
   int32_t (*parallel_for)(const AtbCall* call, int64_t count, int64_t grain, AtbTask task,
                           void* data);
-  /** Since version 2. In `execute` or a task: runs atb's GEMM micro-kernel on the calling thread. */
+  /** Since version 2. In `execute` or a task: runs atb's GEMM micro-kernel on the calling thread.
+   */
   int32_t (*multiply_tile)(const AtbCall* call, const AtbMatrixTile* tile);
 } AtbHost;
 

@@ -158,7 +158,8 @@ Value with_four_axes(const Value& mask) {
 
 class Attention final : public Builtin<AttentionParam> {
  public:
-  Attention(const OperationInfo& type, const AttentionParam& p) : Builtin(type, p), hooks_(p.score_hook, p.mask_hook) {
+  Attention(const OperationInfo& type, const AttentionParam& p)
+      : Builtin(type, p), hooks_(p.score_hook, p.mask_hook) {
     if (p.heads < 0 || p.kv_heads < 0) {
       refuse("heads is ", p.heads, " and kv_heads is ", p.kv_heads,
              ", but neither may be negative");
@@ -200,10 +201,10 @@ class Attention final : public Builtin<AttentionParam> {
                              .offsets_name = offsets.name,
                              .kv_offsets_name = kv_offsets.name,
                              .kernels = &kernels::attention_kernels(builder.isa()),
- .hook = hooks_.prepare(Hooks::Columns::kQueries, builder.isa())};
+                             .hook = hooks_.prepare(Hooks::Columns::kQueries, builder.isa())};
     const Value target = f32_target(builder, outputs[0]);
     builder.add({.kernel = builder.kernel_name("attention_f32"),
- .detail = hooks_.detail(),
+                 .detail = hooks_.detail(),
                  .reads = {q, k, v, offsets, kv_offsets, mask},
                  .writes = {target},
                  .scratch_bytes = step.kernels->scratch_bytes(sizes.head_size, sizes.value_size),

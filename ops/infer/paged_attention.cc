@@ -10,7 +10,8 @@
 #include "runtime/copy_steps.h"
 
 namespace atb {
-BOOST_DESCRIBE_STRUCT(PagedAttentionParam, (), (heads, scale, window, soft_cap, score_hook, mask_hook))
+BOOST_DESCRIBE_STRUCT(PagedAttentionParam, (),
+                      (heads, scale, window, soft_cap, score_hook, mask_hook))
 }
 
 namespace atb::ops {
@@ -103,7 +104,8 @@ struct PagedStep {
 
 class PagedAttention final : public Builtin<PagedAttentionParam> {
  public:
-  PagedAttention(const OperationInfo& type, const PagedAttentionParam& p) : Builtin(type, p), hooks_(p.score_hook, p.mask_hook) {
+  PagedAttention(const OperationInfo& type, const PagedAttentionParam& p)
+      : Builtin(type, p), hooks_(p.score_hook, p.mask_hook) {
     if (p.heads < 0) refuse("heads is ", p.heads, ", but may not be negative");
     if (p.window < 0) refuse("window is ", p.window, ", but may not be negative");
     if (p.scale && !std::isfinite(*p.scale)) refuse("scale is ", *p.scale, ", but must be finite");
@@ -144,7 +146,7 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
                    .kv_heads = cache.shape[1],
                    .tile_tokens = std::clamp<std::int64_t>(kTileRows / shape.heads, 1, q.shape[0]),
                    .partial_floats = 0,
- .hook = hooks_.prepare(Hooks::Columns::kKeys, builder.isa())};
+                   .hook = hooks_.prepare(Hooks::Columns::kKeys, builder.isa())};
     std::vector<Value> reads = PagedSequences::reads(builder, sequences);
     reads.insert(reads.end(), {q, cache, contiguous(builder, slopes, "slopes have no gaps")});
     std::vector<Value> writes{target};
@@ -159,7 +161,7 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
     }
     builder.add(
         {.kernel = builder.kernel_name(core::cat("paged_attention_", cache.dtype)),
- .detail = hooks_.detail(),
+         .detail = hooks_.detail(),
          .reads = std::move(reads),
          .writes = std::move(writes),
          .scratch_bytes = step.kernels->scratch_bytes(format, step.tile_tokens * shape.heads),

@@ -144,19 +144,27 @@ def min(x: Value, axes: _Axes = None, *, keep_dims: bool = False) -> Value:
 class KernelBuilder(_atb.BaseKernelBuilder):
     """Records an operator as explicit loops. Python runs the body of each of its loops once."""
 
-    def loop(self, begin: _Operand, end: _Operand, step: int = 1, name: str = "i") -> Iterator[Value]:
+    def loop(
+        self, begin: _Operand, end: _Operand, step: int = 1, name: str = "i"
+    ) -> Iterator[Value]:
         """The counter goes from `begin` in steps, while it is below `end`."""
         yield from _once(self._loop(begin, end, step, name))
 
-    def vector(self, begin: _Operand, end: _Operand, step: int = 1, name: str = "j") -> Iterator[Value]:
+    def vector(
+        self, begin: _Operand, end: _Operand, step: int = 1, name: str = "j"
+    ) -> Iterator[Value]:
         """The same result, by vector instructions if it holds only stores, or one more such loop."""
         yield from _once(self._vector(begin, end, step, name))
 
-    def groups(self, begin: _Operand, end: _Operand, step: int = 1, name: str = "g") -> Iterator[Value]:
+    def groups(
+        self, begin: _Operand, end: _Operand, step: int = 1, name: str = "g"
+    ) -> Iterator[Value]:
         """Iterations that run at once, on cores. None may touch what another writes."""
         yield from _once(self._groups(begin, end, step, name))
 
-    def workers(self, begin: _Operand, end: _Operand, step: int = 1, name: str = "w") -> Iterator[Value]:
+    def workers(
+        self, begin: _Operand, end: _Operand, step: int = 1, name: str = "w"
+    ) -> Iterator[Value]:
         """The same within a group. What follows the loop sees all that they wrote."""
         yield from _once(self._workers(begin, end, step, name))
 

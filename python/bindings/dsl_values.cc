@@ -39,21 +39,31 @@ Value operand(nb::handle given) { return to_value(given, "an operand"); }
 Value floor_divide(const Value& a, const Value& b) { return (a - a % b) / b; }
 
 [[noreturn]] void refuse_python_use(const Value& /*self*/) {
-  throw Error(ErrorCode::kInvalidArgument,
-              "a dsl.Value is not known until its operator runs, so Python cannot test it or count to "
-              "it; use dsl.select, '&' and '|', or a kernel builder's when and loop");
+  throw Error(
+      ErrorCode::kInvalidArgument,
+      "a dsl.Value is not known until its operator runs, so Python cannot test it or count to "
+      "it; use dsl.select, '&' and '|', or a kernel builder's when and loop");
 }
 
 void bind_value(nb::module_& module) {
-  nb::class_<Value> value(module, "Value", "Stands for a tensor or a number that an operator will compute.");
+  nb::class_<Value> value(module, "Value",
+                          "Stands for a tensor or a number that an operator will compute.");
   for (const auto& [method, reflected, name] : kInfixes) {
     const char* const function = name;
-    value.def(method, [function](const Value& a, nb::handle b) { return dsl::call(function, {a, operand(b)}); }, nb::arg().none());
+    value.def(
+        method,
+        [function](const Value& a, nb::handle b) { return dsl::call(function, {a, operand(b)}); },
+        nb::arg().none());
     if (reflected == nullptr) continue;
-    value.def(reflected, [function](const Value& b, nb::handle a) { return dsl::call(function, {operand(a), b}); }, nb::arg().none());
+    value.def(
+        reflected,
+        [function](const Value& b, nb::handle a) { return dsl::call(function, {operand(a), b}); },
+        nb::arg().none());
   }
-  value.def("__floordiv__", [](const Value& a, nb::handle b) { return floor_divide(a, operand(b)); })
-      .def("__rfloordiv__", [](const Value& b, nb::handle a) { return floor_divide(operand(a), b); })
+  value
+      .def("__floordiv__", [](const Value& a, nb::handle b) { return floor_divide(a, operand(b)); })
+      .def("__rfloordiv__",
+           [](const Value& b, nb::handle a) { return floor_divide(operand(a), b); })
       .def("__matmul__", [](const Value& a, nb::handle b) { return dsl::matmul(a, operand(b)); })
       .def("__neg__", [](const Value& a) { return -a; })
       .def("__invert__", [](const Value& a) { return !a; })
@@ -61,7 +71,8 @@ void bind_value(nb::module_& module) {
       .def("__bool__", &refuse_python_use)
       .def("__index__", &refuse_python_use)
       .def(
-          "named", [](const Value& self, nb::handle name) { return self.named(to_text(name, "the name")); },
+          "named",
+          [](const Value& self, nb::handle name) { return self.named(to_text(name, "the name")); },
           any_arg("name"), "The same value, as a stage that a schedule can refer to.");
   // NumPy's scalars then leave the operation to Value.
   value.attr("__array_ufunc__") = nb::none();
@@ -100,29 +111,53 @@ std::vector<Value> to_values(nb::handle given, std::string_view what) {
 void bind_dsl_values(nb::module_& module) {
   bind_value(module);
   const auto any = nb::arg().none();
-  module.def("dsl_input", [](nb::handle name) { return dsl::input(to_text(name, "the name")); }, any)
-      .def("dsl_param", [](nb::handle name, nb::handle value) {
-        const std::string text = to_text(name, "the name");
-        return dsl::param(text, to_number(value, "the default of " + repr_of(text)));
-      }, any, any)
-      .def("dsl_call", [](nb::handle function, nb::handle arguments) {
-        return dsl::call(to_text(function, "the function"), to_values(arguments, "an argument"));
-      }, any, any)
-      .def("dsl_cast", [](nb::handle x, nb::handle to) { return dsl::cast(operand(x), to_data_type(to)); }, any, any)
-      .def("dsl_broadcast", [](nb::handle x, nb::handle like) { return dsl::broadcast(operand(x), operand(like)); }, any, any)
-      .def("dsl_matmul", [](nb::handle a, nb::handle b, nb::handle transpose_b) {
-        return dsl::matmul(operand(a), operand(b), to_flag(transpose_b, "transpose_b"));
-      }, any, any, any)
+  module
+      .def(
+          "dsl_input", [](nb::handle name) { return dsl::input(to_text(name, "the name")); }, any)
+      .def(
+          "dsl_param",
+          [](nb::handle name, nb::handle value) {
+            const std::string text = to_text(name, "the name");
+            return dsl::param(text, to_number(value, "the default of " + repr_of(text)));
+          },
+          any, any)
+      .def(
+          "dsl_call",
+          [](nb::handle function, nb::handle arguments) {
+            return dsl::call(to_text(function, "the function"),
+                             to_values(arguments, "an argument"));
+          },
+          any, any)
+      .def(
+          "dsl_cast",
+          [](nb::handle x, nb::handle to) { return dsl::cast(operand(x), to_data_type(to)); }, any,
+          any)
+      .def(
+          "dsl_broadcast",
+          [](nb::handle x, nb::handle like) { return dsl::broadcast(operand(x), operand(like)); },
+          any, any)
+      .def(
+          "dsl_matmul",
+          [](nb::handle a, nb::handle b, nb::handle transpose_b) {
+            return dsl::matmul(operand(a), operand(b), to_flag(transpose_b, "transpose_b"));
+          },
+          any, any, any)
       .def("dsl_sum", &reduce<dsl::sum>, any, any, any)
       .def("dsl_mean", &reduce<dsl::mean>, any, any, any)
       .def("dsl_max", &reduce<dsl::max>, any, any, any)
       .def("dsl_min", &reduce<dsl::min>, any, any, any)
-      .def("dsl_hook", [](nb::handle function) {
-        if (PyCallable_Check(function.ptr()) == 0) refuse_type(function, "the hook", "a function");
-        return to_str(dsl::hook([&](Value score, Value head, Value query, Value key) {
-          return to_value(function(std::move(score), std::move(head), std::move(query), std::move(key)), "the hook's result");
-        }));
-      }, any);
+      .def(
+          "dsl_hook",
+          [](nb::handle function) {
+            if (PyCallable_Check(function.ptr()) == 0)
+              refuse_type(function, "the hook", "a function");
+            return to_str(dsl::hook([&](Value score, Value head, Value query, Value key) {
+              return to_value(
+                  function(std::move(score), std::move(head), std::move(query), std::move(key)),
+                  "the hook's result");
+            }));
+          },
+          any);
 }
 
 }  // namespace atb::python

@@ -147,11 +147,13 @@ class AutoScheduler {
     outer.pop_back();
     const bool by_row = runs_ == Runs::kCompiled && axes.size() > 1;
     const std::int64_t block = by_row ? 1 : std::max<std::int64_t>(kBlockSize / item, 1);
-    const std::int64_t task = tiles ? kProductRows : core::round_up(core::ceil_div(kTaskSize, item), block);
+    const std::int64_t task =
+        tiles ? kProductRows : core::round_up(core::ceil_div(kTaskSize, item), block);
     outer.push_back(split(blocked, task, " task"));
     const std::int64_t width = tiles ? kProductCols : std::max(kTaskSize / group.depth, kUsualSize);
     const bool is_narrow = stage.axes[axes.back()].size.is_constant() && length <= width;
-    if (axes.size() > 1 && group.cuts_columns && !is_narrow) outer.push_back(split(cols, width, " task"));
+    if (axes.size() > 1 && group.cuts_columns && !is_narrow)
+      outer.push_back(split(cols, width, " task"));
     std::vector<std::string> order = outer;
     std::string site = "task ";
     if (!tiles && !group.attached.empty()) order.push_back(site = split(blocked, block, " block"));
@@ -166,7 +168,8 @@ class AutoScheduler {
     }
     scheduler.mark(tasks, LoopKind::kGroups);
     for (const Stage* other : group.attached) {
-      Scheduler(pipeline_, pipeline_.name_of(*other)).compute_at(scheduler, site == "task " ? tasks : site);
+      Scheduler(pipeline_, pipeline_.name_of(*other))
+          .compute_at(scheduler, site == "task " ? tasks : site);
     }
   }
 
@@ -189,7 +192,8 @@ class AutoScheduler {
         std::rotate(column, reduced, loops.end());
       }
     }
-    for (auto loop = loops.end() - std::min<std::ptrdiff_t>(loops.end() - free, 2); loop != loops.end(); ++loop) {
+    for (auto loop = loops.end() - std::min<std::ptrdiff_t>(loops.end() - free, 2);
+         loop != loops.end(); ++loop) {
       loop->kind = LoopKind::kVector;
     }
     stage.arranged = true;

@@ -1,6 +1,6 @@
 // What a leader starts is put off until its next barrier, and then runs shuffled. Each of those
-// tasks, and each stretch of a leader between them, is an actor, numbered as it starts. Every element
-// remembers which actors touched it.
+// tasks, and each stretch of a leader between them, is an actor, numbered as it starts. Every
+// element remembers which actors touched it.
 #include "compiler/checker.h"
 
 #include <algorithm>
@@ -44,7 +44,8 @@ class Checker {
         reports_(checking.reports),
         random_(checking.seed),
         arrays_(arrays, arrays + routine_.arrays.size()),
-        memory_(Tensor::empty(DataType::kU8, {interpreter.shared_bytes() + interpreter.group_bytes()})),
+        memory_(
+            Tensor::empty(DataType::kU8, {interpreter.shared_bytes() + interpreter.group_bytes()})),
         elements_(routine_.slots.size() + routine_.arrays.size()) {
     auto* const memory = static_cast<std::byte*>(memory_.data());
     std::fill_n(memory, memory_.size(), std::byte{0});
@@ -160,7 +161,8 @@ class Checker {
   /// Touches all that the statement will, over its ranges from this one on.
   void watch(const Stmt& stmt, std::size_t level, State& state) {
     if (level == stmt.ranges.size()) {
-      for_each_access(stmt, [&](const Access& access, bool writes) { touch(access, writes, state); });
+      for_each_access(stmt,
+                      [&](const Access& access, bool writes) { touch(access, writes, state); });
       return;
     }
     const Range& range = stmt.ranges[level];
@@ -175,7 +177,8 @@ class Checker {
     if (array.role == Array::Role::kInput || array.role == Array::Role::kParam) return;
     std::int64_t position = 0;
     for (std::size_t axis = 0; axis < access.at.size(); ++axis) {
-      position = position * interpreter_.shape(access.array)[axis] + access.at[axis].at(state.values.data());
+      position = position * interpreter_.shape(access.array)[axis] +
+                 access.at[axis].at(state.values.data());
     }
     Element& element = elements_of(access.array)[position];
     const Slot slot = array.slot < 0 ? Slot() : routine_.slots[array.slot];
@@ -250,7 +253,8 @@ class Checker {
 
 }  // namespace
 
-void run_checked(const Interpreter& interpreter, std::byte* const* arrays, const Checking& checking) {
+void run_checked(const Interpreter& interpreter, std::byte* const* arrays,
+                 const Checking& checking) {
   Checker(interpreter, arrays, checking).run();
 }
 

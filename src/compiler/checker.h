@@ -16,6 +16,7 @@ struct Checking {
 
 /// `arrays` has the address of each that is not local. This allocates the rest, and 48 bytes for
 /// each element that can be written.
-void run_checked(const Interpreter& interpreter, std::byte* const* arrays, const Checking& checking);
+void run_checked(const Interpreter& interpreter, std::byte* const* arrays,
+                 const Checking& checking);
 
 }  // namespace atb::compiler

@@ -197,9 +197,8 @@ std::vector<bool> reduced_axes(const Node& node, std::size_t rank) {
   constexpr int kRank = kMaxRank;
   for (int bit = 0; bit < 2 * kRank; ++bit) {
     if ((node.axes >> bit & 1) == 0) continue;
-    const std::size_t axis = core::on_behalf_of(expr::to_string(node.op), [&] {
-      return core::resolve_axis(bit - kRank, rank);
-    });
+    const std::size_t axis = core::on_behalf_of(
+        expr::to_string(node.op), [&] { return core::resolve_axis(bit - kRank, rank); });
     if (folded[axis]) refuse(expr::to_string(node.op), " lists axis ", axis, " twice");
     folded[axis] = true;
   }

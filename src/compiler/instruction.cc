@@ -35,7 +35,8 @@ struct Instruction::Piece {
   std::int64_t cols;
 
   std::int64_t offset(const Place& place) const {
-    return static_cast<std::int64_t>(Wide{row} * place.row_stride() + Wide{col} * place.col_stride());
+    return static_cast<std::int64_t>(Wide{row} * place.row_stride() +
+                                     Wide{col} * place.col_stride());
   }
 };
 
@@ -55,7 +56,8 @@ Instruction::Instruction(const Routine& routine, const Stmt& stmt, std::span<con
     const Place& place = operands_.emplace_back(place_of(access, shapes));
     const bool counts = access.array == kNoArray && place.strides != Counts{};
     counters_ += counts ? 1 : 0;
-    operands.push_back({routine.type_of(access), counts || stmt.ranges.empty() ? 1 : place.col_stride()});
+    operands.push_back(
+        {routine.type_of(access), counts || stmt.ranges.empty() ? 1 : place.col_stride()});
   }
   if (stmt.is_matrix()) return;
 
@@ -76,7 +78,8 @@ Instruction::Instruction(const Routine& routine, const Stmt& stmt, std::span<con
 
 Instruction::Place Instruction::place_of(const Access& access, std::span<const Dims> shapes) const {
   Place place{.array = access.array, .bytes = core::element_bytes(routine_.type_of(access))};
-  const Dims strides = access.array == kNoArray ? Dims{1} : core::contiguous_strides(shapes[access.array]);
+  const Dims strides =
+      access.array == kNoArray ? Dims{1} : core::contiguous_strides(shapes[access.array]);
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     place.offset = place.offset + access.at[axis] * strides[axis];
   }
@@ -84,7 +87,8 @@ Instruction::Place Instruction::place_of(const Access& access, std::span<const D
   for (const Range& range : stmt_.ranges) {
     *stride = (Index(place.offset.factor(range.var)) * range.step).constant();
     // No array is that long, so there is one iteration, or a check fails first.
-    if (access.array != kNoArray && (*stride > core::kMaxTensorBytes || *stride < -core::kMaxTensorBytes)) {
+    if (access.array != kNoArray &&
+        (*stride > core::kMaxTensorBytes || *stride < -core::kMaxTensorBytes)) {
       *stride = 0;
     }
     ++stride;
@@ -103,7 +107,8 @@ std::int64_t Instruction::evaluate(const Frame& frame) const {
     const Place& place = operands_[i];
     integers[i] = place.offset.at(frame.values);
     tiles[i] = {place.array == kNoArray ? reinterpret_cast<std::byte*>(&integers[i])
-                                        : address(place, frame), 0};
+                                        : address(place, frame),
+                0};
   }
   // A condition fills the first byte, which is all that matters to it.
   std::int64_t result = 0;

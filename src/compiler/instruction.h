@@ -23,7 +23,8 @@ class Instruction {
  public:
   /// For a kLet, kIf, kStore or kCheck. `shapes` has each array's. It refers to the routine and the
   /// statement, which must last.
-  Instruction(const Routine& routine, const Stmt& stmt, std::span<const Dims> shapes, core::Isa isa);
+  Instruction(const Routine& routine, const Stmt& stmt, std::span<const Dims> shapes,
+              core::Isa isa);
 
   /// The value of a kLet or kIf.
   std::int64_t evaluate(const Frame& frame) const;

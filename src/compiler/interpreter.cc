@@ -20,7 +20,8 @@ Interpreter::Interpreter(std::shared_ptr<const Routine> routine, const Sizes& si
   for (const Array& array : routine_->arrays) {
     shapes_.push_back(sizes.shape(static_cast<ArrayId>(shapes_.size())));
     if (array.slot < 0) continue;
-    bytes[array.slot] = std::max(bytes[array.slot], core::checked_bytes(array.dtype, shapes_.back()));
+    bytes[array.slot] =
+        std::max(bytes[array.slot], core::checked_bytes(array.dtype, shapes_.back()));
   }
   for (std::size_t slot = 0; slot < bytes.size(); ++slot) {
     std::int64_t& total = routine_->slots[slot].per_group ? group_bytes_ : shared_bytes_;

@@ -43,7 +43,8 @@ class Interpreter {
 
  private:
   std::vector<Node> prepare(const Block& block, core::Isa isa);
-  void run(const std::vector<Node>& nodes, const Frame& frame, const core::Parallel& parallel) const;
+  void run(const std::vector<Node>& nodes, const Frame& frame,
+           const core::Parallel& parallel) const;
   void run_groups(const Node& loop, const Frame& frame, const core::Parallel& parallel) const;
 
   std::shared_ptr<const Routine> routine_;

@@ -52,7 +52,7 @@ struct Array {
   std::string name{};
   Role role = Role::kLocal;
   DataType dtype = DataType::kF32;
-  Shape shape{};  ///< Uses no running variable.
+  Shape shape{};             ///< Uses no running variable.
   double default_value = 0;  ///< Of a param.
   std::vector<Window> windows{};
   bool double_buffered = false;

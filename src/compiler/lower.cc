@@ -18,7 +18,7 @@ constexpr std::size_t kInstructionDepth = 3;
 
 /// What is around a point in a stage's nest.
 struct Around {
-  int parallel = 0;        ///< 1 within a group, and 2 within a worker.
+  int parallel = 0;         ///< 1 within a group, and 2 within a worker.
   std::set<Var> unknown{};  ///< The stage's counters that are not defined yet.
 };
 
@@ -82,7 +82,8 @@ class Lowering {
         refuse(who, " vectorises ", quote(loop.name),
                ", but only the innermost loop can be, or the innermost two");
       }
-      if (hosts(loop)) refuse(who, " vectorises ", quote(loop.name), ", so nothing can be computed at it");
+      if (hosts(loop))
+        refuse(who, " vectorises ", quote(loop.name), ", so nothing can be computed at it");
     }
     for (const Stage& reader : pipeline_.stages) {
       if (!stage.site || !reader.reads(stage.array()) || is_within(reader, *stage.site)) continue;
@@ -123,7 +124,8 @@ class Lowering {
         return clone(pipeline_.routine, plain_nest(stage, kept, around, store));
       };
       const DataType type = pipeline_.routine.type_of(stage.store.target);
-      Block body = for_each_element(Stmt::store(stage.store.target, identity_of(*stage.store.combine, type)));
+      Block body = for_each_element(
+          Stmt::store(stage.store.target, identity_of(*stage.store.combine, type)));
       append(body, nest(stage, loops, around, false));
       if (stage.finish) append(body, for_each_element(*stage.finish));
       return body;
@@ -132,7 +134,8 @@ class Lowering {
     return {open(stage, loops[0], around, [&](const Around& inside) {
       Block body;
       for (const Stage& other : pipeline_.stages) {
-        if (other.site && other.site->loop == loops[0].var) append(body, compute(other, inside.parallel));
+        if (other.site && other.site->loop == loops[0].var)
+          append(body, compute(other, inside.parallel));
       }
       append(body, nest(stage, loops.subspan(1), inside, unstarted));
       return body;
@@ -182,9 +185,10 @@ class Lowering {
           with_zeros(fusion->position, around.unknown) != fusion->position) {
         continue;
       }
-      for (const auto& [part, op] : {std::pair{fusion->outer, Op::kDiv}, {fusion->inner, Op::kMod}}) {
-        const Compute turn =
-            Compute::apply(op, Compute::of(fusion->position), Compute::of(Index::of(fusion->inner_count)));
+      for (const auto& [part, op] :
+           {std::pair{fusion->outer, Op::kDiv}, {fusion->inner, Op::kMod}}) {
+        const Compute turn = Compute::apply(op, Compute::of(fusion->position),
+                                            Compute::of(Index::of(fusion->inner_count)));
         body.push_back(Stmt::let(part.var, Compute::apply(Op::kMul, turn, Compute::of(part.step))));
         // Its count allows for a limit only where the other counters are 0.
         for (const Index& limit : stage.limits) {
@@ -199,9 +203,10 @@ class Lowering {
     if (conditions.empty()) {
       append(body, fill(around));
     } else {
-      body.push_back({.kind = Stmt::Kind::kIf,
-                      .value = Compute::apply(Op::kGreater, Compute::least(conditions), Compute::of(0)),
-                      .body = fill(around)});
+      body.push_back(
+          {.kind = Stmt::Kind::kIf,
+           .value = Compute::apply(Op::kGreater, Compute::least(conditions), Compute::of(0)),
+           .body = fill(around)});
     }
     return Stmt::loop_over(std::move(range), kind, std::move(body));
   }

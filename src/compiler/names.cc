@@ -47,7 +47,8 @@ Names::Names(const Routine& routine) : routine_(routine), variables_(routine.var
 std::string Names::fresh(std::string_view wish) {
   const std::string base = identifier(wish);
   std::string name = base;
-  for (int copy = 2; std::ranges::count(taken_, name) != 0; ++copy) name = core::cat(base, "_", copy);
+  for (int copy = 2; std::ranges::count(taken_, name) != 0; ++copy)
+    name = core::cat(base, "_", copy);
   return taken_.emplace_back(name);
 }
 

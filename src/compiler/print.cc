@@ -91,9 +91,10 @@ class Printer {
     std::string text;
     for (const Range& range : stmt.ranges) {
       const std::string ends = names_.list(range.ends);
-      text += cat(text.empty() ? "" : ", ", names_.define(range.var), " in ",
-                  names_.index(range.begin), "..", range.ends.size() > 1 ? cat("min(", ends, ")") : ends,
-                  range.step == 1 ? "" : cat(" by ", range.step));
+      text +=
+          cat(text.empty() ? "" : ", ", names_.define(range.var), " in ", names_.index(range.begin),
+              "..", range.ends.size() > 1 ? cat("min(", ends, ")") : ends,
+              range.step == 1 ? "" : cat(" by ", range.step));
     }
     return text;
   }
@@ -101,7 +102,8 @@ class Printer {
   std::string access(const Access& element) const {
     const std::string at = names_.list(element.at);
     if (element.array == kNoArray) return at;
-    return at.empty() ? names_.array(element.array) : cat(names_.array(element.array), "[", at, "]");
+    return at.empty() ? names_.array(element.array)
+                      : cat(names_.array(element.array), "[", at, "]");
   }
 
   std::string compute(const Compute& value) const {

@@ -58,9 +58,10 @@ class RoutineOperator final : public runtime::Operator {
 
 }  // namespace
 
-void add_routine(runtime::Builder& builder, const BoundRoutine& bound, Values inputs, Values outputs) {
-  const auto interpreter =
-      std::make_shared<const Interpreter>(bound.routine, Sizes(*bound.routine, inputs), builder.isa());
+void add_routine(runtime::Builder& builder, const BoundRoutine& bound, Values inputs,
+                 Values outputs) {
+  const auto interpreter = std::make_shared<const Interpreter>(
+      bound.routine, Sizes(*bound.routine, inputs), builder.isa());
   runtime::Step step{
       .kernel = builder.kernel_name(bound.checking ? "checked" : "interpreted"),
       .writes = {outputs.begin(), outputs.end()},
@@ -68,10 +69,12 @@ void add_routine(runtime::Builder& builder, const BoundRoutine& bound, Values in
       .run = [interpreter, bound](const runtime::Call& call) { run(*interpreter, bound, call); },
   };
   for (const Value& input : inputs) {
-    step.reads.push_back(runtime::contiguous(builder, input, "a kernel's inputs must have no gaps"));
+    step.reads.push_back(
+        runtime::contiguous(builder, input, "a kernel's inputs must have no gaps"));
   }
   if (interpreter->shared_bytes() > 0) {
-    step.writes.push_back(builder.temporary(DataType::kU8, {interpreter->shared_bytes()}, "locals"));
+    step.writes.push_back(
+        builder.temporary(DataType::kU8, {interpreter->shared_bytes()}, "locals"));
   }
   for (const std::string& note : bound.routine->notes) builder.note(note);
   if (const std::string_view reason = interpreter->slow_reason(); !reason.empty()) {

@@ -60,7 +60,9 @@ Scheduler::Scheduler(Pipeline& pipeline, std::string_view stage) : pipeline_(pip
              core::one_of(names));
 }
 
-Stage& Scheduler::stage() const { return *std::ranges::find(pipeline_.stages, array_, &Stage::array); }
+Stage& Scheduler::stage() const {
+  return *std::ranges::find(pipeline_.stages, array_, &Stage::array);
+}
 
 std::size_t Scheduler::find(std::string_view loop) const {
   std::vector<std::string> names;
@@ -127,11 +129,13 @@ void Scheduler::reorder(std::span<const std::string> order) const {
   own.arranged = true;
 }
 
-void Scheduler::fuse(std::string_view outer, std::string_view inner, const std::string& name) const {
+void Scheduler::fuse(std::string_view outer, std::string_view inner,
+                     const std::string& name) const {
   Stage& own = stage();
   Routine& routine = pipeline_.routine;
   const std::array at{find(outer), find(inner)};
-  if (at[1] != at[0] + 1) refuse(quote(inner), " must be directly within ", quote(outer), "; reorder them");
+  if (at[1] != at[0] + 1)
+    refuse(quote(inner), " must be directly within ", quote(outer), "; reorder them");
   const Loop a = own.loops[at[0]];
   const Loop b = own.loops[at[1]];
   check_plain(a);
@@ -152,7 +156,8 @@ void Scheduler::fuse(std::string_view outer, std::string_view inner, const std::
   own.loops[at[0]] = {.name = name, .var = var, .reduced = a.reduced, .fused = true};
   own.loops.erase(own.loops.begin() + static_cast<std::ptrdiff_t>(at[1]));
   for (Stage& other : pipeline_.stages) {
-    if (other.site && (other.site->loop == a.var || other.site->loop == b.var)) other.site->loop = var;
+    if (other.site && (other.site->loop == a.var || other.site->loop == b.var))
+      other.site->loop = var;
   }
   own.arranged = true;
 }
@@ -211,7 +216,8 @@ void Scheduler::stage_through(std::string_view array, std::string_view loop,
   for (Access& operand : stage().store.value.operands) {
     if (operand.array == from) operand.array = copy.array();
   }
-  pipeline_.stages.insert(std::ranges::find(pipeline_.stages, array_, &Stage::array), std::move(copy));
+  pipeline_.stages.insert(std::ranges::find(pipeline_.stages, array_, &Stage::array),
+                          std::move(copy));
 }
 
 }  // namespace atb::compiler

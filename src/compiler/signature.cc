@@ -43,7 +43,8 @@ Index read_size(Routine& routine, std::string_view text, bool first) {
   const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
   const auto in_word = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; };
   if (text.empty() || !is_letter(text[0]) || !std::ranges::all_of(text, in_word)) {
-    refuse("an axis is ", quote(text), ", but must be a name, a size, or if it is the first, '...'");
+    refuse("an axis is ", quote(text),
+           ", but must be a name, a size, or if it is the first, '...'");
   }
   for (Var var = 0; var < std::ssize(routine.variables); ++var) {
     const Variable& known = routine.variables[var];
@@ -165,7 +166,8 @@ std::vector<TensorDesc> Sizes::outputs() const {
     const Dims merged = shape(id);
     const bool open = !merged.empty() && routine_.is_leading(array.shape[0]);
     Dims dims = open ? leading_ : Dims();
-    for (std::size_t axis = open ? 1 : 0; axis < merged.size(); ++axis) dims.push_back(merged[axis]);
+    for (std::size_t axis = open ? 1 : 0; axis < merged.size(); ++axis)
+      dims.push_back(merged[axis]);
     descs.push_back({array.dtype, dims});
   }
   return descs;

@@ -101,8 +101,10 @@ class Cutter {
     choose_cuts(cuts);
     std::vector<std::pair<ArrayId, Id>> copies;
     for (const auto& [name, id] : outputs_) {
-      const ArrayId array = routine.add_array({name, Array::Role::kOutput, inferred_->types[id], shape(id)});
-      if (!cut_.contains(id) || !arrays_.try_emplace(id, array).second) copies.emplace_back(array, id);
+      const ArrayId array =
+          routine.add_array({name, Array::Role::kOutput, inferred_->types[id], shape(id)});
+      if (!cut_.contains(id) || !arrays_.try_emplace(id, array).second)
+        copies.emplace_back(array, id);
     }
     for (const Id id : cut_) {
       if (!arrays_.contains(id)) {
@@ -122,7 +124,9 @@ class Cutter {
  private:
   const Shape& shape(Id id) const { return inferred_->shapes[id]; }
   bool is_computed(Id id) const { return expr::arity(expr_[id].op) != 0; }
-  ArrayId array_of(Id id) const { return expr_[id].op == Op::kInput ? expr_[id].input : arrays_.at(id); }
+  ArrayId array_of(Id id) const {
+    return expr_[id].op == Op::kInput ? expr_[id].input : arrays_.at(id);
+  }
 
   void choose_cuts(Cuts cuts) {
     // For each node that is needed, the stages that it is computed in or read by.
@@ -199,14 +203,17 @@ class Cutter {
     Compute count = Compute::of(1);
     auto kept = stage.store.target.at.begin();
     for (std::size_t axis = 0; axis < from.size(); ++axis) {
-      position.push_back(folded[axis] ? add_axis(pipeline_.routine, stage, from[axis], true) : *kept);
+      position.push_back(folded[axis] ? add_axis(pipeline_.routine, stage, from[axis], true)
+                                      : *kept);
       if (folded[axis]) count = Compute::apply(Op::kMul, Compute::of(from[axis]), count);
       if (!folded[axis] || node.keep_dims) ++kept;
     }
     stage.reduction = node;
     stage.domain = from;
     stage.store.value = value_at(node.args[0], position, -1);
-    stage.store.combine = node.op == Op::kMaxOf ? Op::kMax : node.op == Op::kMinOf ? Op::kMin : Op::kAdd;
+    stage.store.combine = node.op == Op::kMaxOf   ? Op::kMax
+                          : node.op == Op::kMinOf ? Op::kMin
+                                                  : Op::kAdd;
     if (node.op != Op::kMeanOf) return;
     const Access& sum = stage.store.target;
     stage.finish = Stmt::store(
@@ -258,7 +265,8 @@ Pipeline make_stages(const Formula& formula, Routine routine, Cuts cuts) {
 
 Stage copy_stage(Routine& routine, ArrayId from) {
   const Array source = routine.arrays[from];
-  Stage stage = stage_over(routine, add_local(routine, source.name + "_local", source.dtype, source.shape));
+  Stage stage =
+      stage_over(routine, add_local(routine, source.name + "_local", source.dtype, source.shape));
   stage.store.value = Compute::of({from, stage.store.target.at});
   stage.is_copy = true;
   return stage;

@@ -1,4 +1,5 @@
-// A formula cut into stages, each a nest of loops around one store. A schedule rearranges the loops.
+// A formula cut into stages, each a nest of loops around one store. A schedule rearranges the
+// loops.
 #pragma once
 
 #include <optional>
@@ -69,7 +70,9 @@ struct Pipeline {
   Routine routine;
   std::vector<Stage> stages;
 
-  const std::string& name_of(const Stage& stage) const { return routine.arrays[stage.array()].name; }
+  const std::string& name_of(const Stage& stage) const {
+    return routine.arrays[stage.array()].name;
+  }
   bool is_output(const Stage& stage) const {
     return routine.arrays[stage.array()].role == Array::Role::kOutput;
   }

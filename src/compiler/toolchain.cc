@@ -23,7 +23,8 @@ namespace fs = std::filesystem;
 using core::quote;
 
 std::string digest(std::string_view bytes) {
-  return to_string(boost::uuids::name_generator_sha1(boost::uuids::uuid())(bytes.data(), bytes.size()));
+  return to_string(
+      boost::uuids::name_generator_sha1(boost::uuids::uuid())(bytes.data(), bytes.size()));
 }
 
 std::string environment(const char* name) {
@@ -82,14 +83,17 @@ class TemporaryFolder {
 /// Code is loaded from it, so nobody else may write to it.
 fs::path cache_folder() {
   fs::path base = environment("ATB_CACHE_DIR");
-  if (base.empty() && !environment("XDG_CACHE_HOME").empty()) base = environment("XDG_CACHE_HOME") + "/atb";
+  if (base.empty() && !environment("XDG_CACHE_HOME").empty())
+    base = environment("XDG_CACHE_HOME") + "/atb";
   if (base.empty() && !environment("HOME").empty()) base = environment("HOME") + "/.cache/atb";
-  if (base.empty()) core::fail(ErrorCode::kNotFound, "HOME is not set, so set ATB_CACHE_DIR to a folder");
+  if (base.empty())
+    core::fail(ErrorCode::kNotFound, "HOME is not set, so set ATB_CACHE_DIR to a folder");
   std::error_code error;
   fs::path folder = fs::absolute(base, error) / "kernels";
   fs::create_directories(base, error);
-  struct stat status {};
-  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) || stat(folder.c_str(), &status) != 0) {
+  struct stat status{};
+  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
+      stat(folder.c_str(), &status) != 0) {
     core::fail(ErrorCode::kBadFile, "cannot make the kernel cache ", quote(folder.string()), ": ",
                (error ? error : last_error()).message(), "; ATB_CACHE_DIR can move it");
   }
@@ -115,10 +119,12 @@ Outcome run(std::vector<std::string> command, const fs::path& log) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return {error, false, ""};
   // Where SIGCHLD is ignored there is no status, and only the files tell.
@@ -140,13 +146,15 @@ Compiler find_compiler(const fs::path& log) {
     const Outcome outcome = run({program, "--version"}, log);
     if (outcome.succeeded) return {program, outcome.output};
     if (chosen.empty()) continue;
-    core::fail(ErrorCode::kNotFound, "the C compiler ", quote(chosen), " that ATB_CC names does not run: ",
+    core::fail(ErrorCode::kNotFound, "the C compiler ", quote(chosen),
+               " that ATB_CC names does not run: ",
                outcome.start_error != 0 ? std::generic_category().message(outcome.start_error)
                                         : "it fails on --version");
   }
-  core::fail(ErrorCode::kNotFound,
-             "there is no C compiler: none of cc, gcc and clang is on the PATH. Install one, name it "
-             "in ATB_CC, or run the kernel without compiling it");
+  core::fail(
+      ErrorCode::kNotFound,
+      "there is no C compiler: none of cc, gcc and clang is on the PATH. Install one, name it "
+      "in ATB_CC, or run the kernel without compiling it");
 }
 
 std::string flags_for(core::Isa isa) {
@@ -173,7 +181,8 @@ fs::path compile(const std::string& source, core::Isa isa) {
   const fs::path log = work.path() / "log";
   const Compiler compiler = find_compiler(log);
   const std::string flags = flags_for(isa);
-  std::string key = core::cat(compiler.version, "\n", core::to_string(core::base_of(isa)), flags, "\n", source);
+  std::string key =
+      core::cat(compiler.version, "\n", core::to_string(core::base_of(isa)), flags, "\n", source);
   for (const SourceFile& header : embedded_headers()) key += header.text;
   fs::path entry = cache / (digest(key) + ".so");
   if (is_whole(entry)) return entry;
@@ -184,7 +193,8 @@ fs::path compile(const std::string& source, core::Isa isa) {
   std::vector<std::string> command{compiler.program};
   std::istringstream words(flags);
   for (std::string word; words >> word;) command.push_back(word);
-  command.insert(command.end(), {"-I", work.path(), work.path() / "kernel.c", "-o", library, "-lm"});
+  command.insert(command.end(),
+                 {"-I", work.path(), work.path() / "kernel.c", "-o", library, "-lm"});
   const Outcome outcome = run(std::move(command), log);
   const std::string bytes = read_file(library);
   if (!outcome.succeeded || bytes.empty()) {

@@ -31,9 +31,7 @@ Expr Expr::of(Op op) {
   return expr;
 }
 
-Id Expr::input(std::size_t index) {
-  return append({.input = static_cast<std::int32_t>(index)});
-}
+Id Expr::input(std::size_t index) { return append({.input = static_cast<std::int32_t>(index)}); }
 
 Id Expr::apply(Op op, std::initializer_list<Id> args) {
   if (args.size() != arity(op)) {
@@ -45,9 +43,7 @@ Id Expr::apply(Op op, std::initializer_list<Id> args) {
   return append(node);
 }
 
-Id Expr::cast(Id arg, DataType to) {
-  return append({.op = Op::kCast, .args = {arg}, .to = to});
-}
+Id Expr::cast(Id arg, DataType to) { return append({.op = Op::kCast, .args = {arg}, .to = to}); }
 
 Id Expr::constant(double value, DataType type) {
   return append({.op = Op::kConstant, .to = type, .value = value});

@@ -230,7 +230,8 @@ class Parser {
     const std::size_t first = condition_count(op);
     std::optional<Id> like;
     for (std::size_t i = first; i < count && !like; ++i) like = args[i].id;
-    if (const auto folded = like ? std::nullopt : fold_numbers(op, args[0].number, args[1].number)) {
+    if (const auto folded =
+            like ? std::nullopt : fold_numbers(op, args[0].number, args[1].number)) {
       return {.number = *folded};
     }
     std::array<Id, 3> ids{};

@@ -43,7 +43,8 @@ std::optional<Node> folded(const Expr& expr, Node node) {
   alone.cast(alone.result(), DataType::kF64);
   double value = 0;
   const core::DefaultFloatMode mode;
-  Program(alone, {}, core::Isa::kPortable).run(nullptr, {reinterpret_cast<std::byte*>(&value), 0}, 1, 1);
+  Program(alone, {}, core::Isa::kPortable)
+      .run(nullptr, {reinterpret_cast<std::byte*>(&value), 0}, 1, 1);
   if (type == DataType::kI64 && std::abs(value) >= 0x1p53) return std::nullopt;
   return Node{.op = Op::kConstant, .to = type, .value = value};
 }
@@ -53,8 +54,9 @@ class Merger {
   Id add(const Node& given) {
     const Node node = folded(expr, given).value_or(given);
     // By its bits, since −0 equals 0 and NaN equals nothing.
-    const Key key{node.op,   node.args, node.input,     node.to,          node.like,
-                  std::bit_cast<std::uint64_t>(node.value), node.axes, node.keep_dims, node.transpose_b};
+    const Key key{node.op,   node.args,      node.input,
+                  node.to,   node.like,      std::bit_cast<std::uint64_t>(node.value),
+                  node.axes, node.keep_dims, node.transpose_b};
     const auto [found, fresh] = seen_.try_emplace(key, expr.size());
     if (fresh) expr.append(node);
     return found->second;
@@ -107,7 +109,8 @@ Rewritten spell_out(const Expr& expr, std::span<const DataType> inputs) {
         return merger.add({.op = Op::kConstant, .to = widened(type), .value = node.value});
       case Op::kCast:
       case Op::kNarrow:
-        return cast(cast(node.args[0], widened(types[original.args[0]]), type), type, widened(type));
+        return cast(cast(node.args[0], widened(types[original.args[0]]), type), type,
+                    widened(type));
       case Op::kLike:
         return node.args[0];
       case Op::kClip: {

@@ -127,8 +127,8 @@ void apply_hook(const AttentionTile& t, std::int64_t query, std::int64_t key, st
   for (int i = 0; i < kWidth; ++i) of_queries[i] = static_cast<float>(t.position + query + i);
   for (int j = 0; j < kKeyBlock; ++j) of_keys[j] = static_cast<float>(key) + static_cast<float>(j);
   t.hook->apply({reinterpret_cast<std::byte*>(scores), kWidth * sizeof(float)},
-                {positions_at(&head, 0), positions_at(of_queries, 0), positions_at(of_keys, 1)}, keys,
-                kWidth);
+                {positions_at(&head, 0), positions_at(of_queries, 0), positions_at(of_keys, 1)},
+                keys, kWidth);
 }
 
 /// Applies both masks to the scores of `queries` queries from `query` on, and keys from `key` on.

@@ -162,7 +162,8 @@ class Attender {
       adjust(scores_ + r * kBlockKeys, keys[r], tokens[r], first + r - tokens[r] * t_.heads);
     }
     if (t_.hook != nullptr) apply_hook(first, rows, tokens, {keys[0].begin, keys[rows - 1].end});
-    for (std::int64_t r = 0; r < rows; ++r) weigh(scores_ + r * kBlockKeys, keys[r], partials + r * pitch_);
+    for (std::int64_t r = 0; r < rows; ++r)
+      weigh(scores_ + r * kBlockKeys, keys[r], partials + r * pitch_);
     // A row reads no value that it does not see, since 0 times a NaN is NaN. The rows that see a
     // key are consecutive, so the keys are cut wherever those change.
     std::int64_t low = 0;
@@ -207,7 +208,8 @@ class Attender {
     }
   }
 
-  void apply_hook(std::int64_t first, std::int64_t rows, const std::int64_t* tokens, Range keys) const {
+  void apply_hook(std::int64_t first, std::int64_t rows, const std::int64_t* tokens,
+                  Range keys) const {
     float heads[kMaxRows];
     float queries[kMaxRows];
     for (std::int64_t r = 0; r < rows; ++r) {
@@ -216,12 +218,14 @@ class Attender {
     }
     HWY_ALIGN float positions[kBlockKeys];
     for (std::int64_t i = 0; i < kBlockKeys; i += kLanes) {
-      hn::Store(hn::Add(hn::Iota(kF, static_cast<float>(i)), splat(static_cast<float>(first_key_))), kF, positions + i);
+      hn::Store(hn::Add(hn::Iota(kF, static_cast<float>(i)), splat(static_cast<float>(first_key_))),
+                kF, positions + i);
     }
     const std::int64_t begin = keys.begin / kGroupTokens * kGroupTokens;
-    t_.hook->apply({reinterpret_cast<std::byte*>(scores_ + begin), kBlockKeys * sizeof(float)},
-                   {positions_at(heads, 1), positions_at(queries, 1), positions_at(positions + begin, 0)},
-                   rows, core::round_up(keys.end, kGroupTokens) - begin);
+    t_.hook->apply(
+        {reinterpret_cast<std::byte*>(scores_ + begin), kBlockKeys * sizeof(float)},
+        {positions_at(heads, 1), positions_at(queries, 1), positions_at(positions + begin, 0)},
+        rows, core::round_up(keys.end, kGroupTokens) - begin);
   }
 
   /// Turns a row's scores into weights, and starts its partial result.

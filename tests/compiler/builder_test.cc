@@ -15,13 +15,16 @@ using enum DataType;
 class Builder : public testing::Test {
  protected:
   testing::AssertionResult gives(const Doubles& in, const Doubles& out) const {
-    return always_gives(*k.build(), {floats({std::ssize(in)}, in)}, {floats({std::ssize(in)}, out)});
+    return always_gives(*k.build(), {floats({std::ssize(in)}, in)},
+                        {floats({std::ssize(in)}, out)});
   }
 
   /// In whatever order it runs.
   testing::AssertionResult checking_finds(const Parts& parts) const {
     for (std::uint64_t seed = 0; seed < 8; ++seed) {
-      const auto run = [&] { k.build()->checked(seed)->run({floats({4}, {1, 2, 3, 4})}, usual_context()); };
+      const auto run = [&] {
+        k.build()->checked(seed)->run({floats({4}, {1, 2, 3, 4})}, usual_context());
+      };
       if (testing::AssertionResult result = throws_error(run, parts); !result) return result;
     }
     return testing::AssertionSuccess();
@@ -41,7 +44,8 @@ TEST_F(Builder, VectorLoopsMayUseTheirCounterAndAnyStride) {
   EXPECT_TRUE(gives({1, 2, 3, 4, 5}, {7, 105.5, 4, 102.5, 1}));
   EXPECT_EQ(occurrences(listing(*k.build()), "vector j"), 2U);
   Doubles many(5000);
-  for (std::size_t i = 0; i < many.size(); ++i) many[i] = static_cast<double>(4999 - i) / 2 + (i % 2 == 1 ? 100 : 0);
+  for (std::size_t i = 0; i < many.size(); ++i)
+    many[i] = static_cast<double>(4999 - i) / 2 + (i % 2 == 1 ? 100 : 0);
   EXPECT_TRUE(gives(Doubles(5000), many));
 }
 
@@ -93,11 +97,14 @@ TEST_F(Builder, AnIndexOutOfBoundsIsAnErrorHoweverItRuns) {
   for (const Value& i : k.groups(0, n)) y(i) = x(cast(x(i), kI64));
   for (const Value& i : k.vector(0, cast(x(0), kI64) * 3)) y(i) = 0;
   const auto kernel = k.build();
-  for (const auto& way : std::vector<std::shared_ptr<Operation>>{kernel, kernel->checked(), kernel->compile(usual_context())}) {
+  for (const auto& way : std::vector<std::shared_ptr<Operation>>{
+           kernel, kernel->checked(), kernel->compile(usual_context())}) {
     const auto fails = [&](const Doubles& in, const Parts& parts) {
-      return throws_error([&] { way->run({floats({3}, in)}, usual_context()); }, parts, ErrorCode::kOutOfRange);
+      return throws_error([&] { way->run({floats({3}, in)}, usual_context()); }, parts,
+                          ErrorCode::kOutOfRange);
     };
-    EXPECT_TRUE(same_bits(way->run({floats({3}, {0, 2, 1})}, usual_context())[0], floats({3}, {0, 1, 2})));
+    EXPECT_TRUE(
+        same_bits(way->run({floats({3}, {0, 2, 1})}, usual_context())[0], floats({3}, {0, 1, 2})));
     EXPECT_TRUE(fails({0, 3, 0}, {"index 3", "axis 0 of 'x'", "size is 3"}));
     EXPECT_TRUE(fails({0, 0, -1}, {"index -1", "'x'"}));
     EXPECT_TRUE(fails({0, 1e30, 0}, {"index 9223372036854775807"}));
@@ -142,14 +149,17 @@ TEST_F(Builder, RefusesWhatItCannotRecord) {
   EXPECT_TRUE(throws_error([&] { x(0) = 1; }, {"'x' is an input"}));
   EXPECT_TRUE(throws_error([&] { x(0, 0); }, {"'x' has 1 axes, but got 2"}));
   EXPECT_TRUE(throws_error([&] { x(x(0)); }, {"index of 'x'", "integer"}));
-  EXPECT_TRUE(throws_error([&] { k.local("t", kF32, {cast(x(0), kI64)}); }, {"'t'", "only on the inputs' sizes"}));
+  EXPECT_TRUE(throws_error([&] { k.local("t", kF32, {cast(x(0), kI64)}); },
+                           {"'t'", "only on the inputs' sizes"}));
   EXPECT_TRUE(throws_error([&] { y(0) = dsl::input("z"); }, {"formula"}));
-  EXPECT_TRUE(throws_error([&] { y(0) = KernelBuilder("other").param("p"); }, {"another kernel builder"}));
+  EXPECT_TRUE(
+      throws_error([&] { y(0) = KernelBuilder("other").param("p"); }, {"another kernel builder"}));
   EXPECT_TRUE(throws_error([&] { static_cast<void>(k.loop(0, n, 0)); }, {"step is 0"}));
   Value leaked = 0;
   for (const Value& g : k.groups(0, n)) {
     leaked = g;
-    EXPECT_TRUE(throws_error([&] { static_cast<void>(k.groups(0, n)); }, {"groups cannot lie within groups"}));
+    EXPECT_TRUE(throws_error([&] { static_cast<void>(k.groups(0, n)); },
+                             {"groups cannot lie within groups"}));
     EXPECT_TRUE(throws_error([&] { k.build(); }, {"still open"}));
   }
   EXPECT_TRUE(throws_error([&] { y(leaked); }, {"'g' is used after the end"}));
@@ -170,8 +180,11 @@ TEST_F(Builder, RefusesANegativeSize) {
   k.copy(t(0), x(0), {n - 5});
   copy_x_to_y();
   const auto kernel = k.build();
-  EXPECT_TRUE(throws_error([&] { kernel->run({floats({2}, {1})}, usual_context()); }, {"'t'", "-3"}));
-  EXPECT_TRUE(throws_error([&] { kernel->compile(usual_context())->run({floats({2}, {1})}, usual_context()); }, {"negative"}));
+  EXPECT_TRUE(
+      throws_error([&] { kernel->run({floats({2}, {1})}, usual_context()); }, {"'t'", "-3"}));
+  EXPECT_TRUE(throws_error(
+      [&] { kernel->compile(usual_context())->run({floats({2}, {1})}, usual_context()); },
+      {"negative"}));
 }
 
 TEST(KernelBuilder, ConvertsTypesAndComputesShapes) {

@@ -18,8 +18,10 @@ Tensor awkward(DataType type, std::uint64_t seed) {
   const Tensor all = random_bits(type, {2 * kEach}, seed);
   if (type == kBool) return all;
   copy_elements(random_tensor(type, {kEach}, seed, -12, 12), rows_of(all, 0, kEach));
-  const Doubles special = is_real(type) ? Doubles{0, -0.0, 1, -1, 0.5, 2.5, INFINITY, -INFINITY, NAN, 65520, -100}
-                                        : to_doubles(from_integers(type, {4}, {0, 1, -1, INT64_MIN >> (64 - 8 * size_of(type))}));
+  const Doubles special =
+      is_real(type)
+          ? Doubles{0, -0.0, 1, -1, 0.5, 2.5, INFINITY, -INFINITY, NAN, 65520, -100}
+          : to_doubles(from_integers(type, {4}, {0, 1, -1, INT64_MIN >> (64 - 8 * size_of(type))}));
   // Each pair of them meets, between two seeds in a row.
   Doubles pairs;
   for (std::size_t i = 0; i < special.size() * special.size(); ++i) {
@@ -52,7 +54,8 @@ TEST_P(GeneratedC, GivesTheInterpretersBitsForEveryFunctionAndCast) {
   ASSERT_GE(outputs.size(), 20U);
 
   const std::string signature = std::string(to_string(GetParam())) + "[n]";
-  const auto kernel = dsl::define("all", arguments, outputs)->schedule({signature, signature, signature}).build();
+  const auto kernel =
+      dsl::define("all", arguments, outputs)->schedule({signature, signature, signature}).build();
   for (const Context& context : contexts_per_isa()) {
     // The other types differ from f32 in nothing that depends on the instruction set.
     if (GetParam() != kF32 && context.isa() != usual_context().isa()) continue;
@@ -71,7 +74,8 @@ TEST_P(GeneratedC, GivesTheInterpretersBitsForEveryFunctionAndCast) {
 
 TEST(GeneratedC, SumsInTheInterpretersOrder) {
   const Value x = dsl::input("x");
-  const auto kernel = dsl::define("f", {x}, {sum(x * x, {-1}), max(x, {-1})})->kernel({"f32[m, n]"});
+  const auto kernel =
+      dsl::define("f", {x}, {sum(x * x, {-1}), max(x, {-1})})->kernel({"f32[m, n]"});
   for (const std::int64_t length : {1, 31, 33, 2048, 5000}) {
     const std::vector inputs{random_tensor(kF32, {3, length}, 1)};
     EXPECT_TRUE(always_gives(*kernel, inputs, kernel->run(inputs, usual_context())));
@@ -79,7 +83,8 @@ TEST(GeneratedC, SumsInTheInterpretersOrder) {
 }
 
 TEST(GeneratedC, KeepsNamesAsText) {
-  const Parts names{"*/ #error\n", "int", "call", "a\"b\\", "?\?/", "%s%n", "Ünï", "x", "X", "atb_min", "sqrtf", "1", "size_t"};
+  const Parts names{"*/ #error\n", "int", "call",    "a\"b\\", "?\?/", "%s%n",  "Ünï",
+                    "x",           "X",   "atb_min", "sqrtf",  "1",    "size_t"};
   dsl::KernelBuilder k(names[0]);
   std::vector<dsl::Array> arrays;
   for (const std::string& name : names) arrays.push_back(k.input(name, "f32[for]"));
@@ -91,11 +96,13 @@ TEST(GeneratedC, KeepsNamesAsText) {
     }
   }
   const auto kernel = k.build();
-  EXPECT_TRUE(always_gives(*kernel, std::vector(names.size(), floats({2}, {4, 9})), {floats({2}, {26, 39})}));
+  EXPECT_TRUE(always_gives(*kernel, std::vector(names.size(), floats({2}, {4, 9})),
+                           {floats({2}, {26, 39})}));
   const auto compiled = kernel->compile(usual_context());
   EXPECT_EQ(compiled->info().inputs[3].name, names[3]);
-  EXPECT_TRUE(throws_error([&] { compiled->run(std::vector(names.size(), floats({3}, {1})), usual_context()); },
-                           {"index 4", "'*/ #error\\x0a'"}));
+  EXPECT_TRUE(throws_error(
+      [&] { compiled->run(std::vector(names.size(), floats({3}, {1})), usual_context()); },
+      {"index 4", "'*/ #error\\x0a'"}));
 }
 
 }  // namespace

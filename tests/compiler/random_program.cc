@@ -104,7 +104,8 @@ class Writer {
 
   Known input(const Labels& labels) {
     std::string signature = std::string(to_string(type_)) + "[";
-    for (const int label : labels) signature += (signature.back() == '[' ? "" : ", ") + names_.at(label);
+    for (const int label : labels)
+      signature += (signature.back() == '[' ? "" : ", ") + names_.at(label);
     program_->signatures.push_back(signature + "]");
     program_->inputs.push_back(small_integers(dims(labels), ++seed_, type_));
     arguments_.push_back(dsl::input("x" + std::to_string(arguments_.size())));
@@ -119,7 +120,8 @@ class Writer {
     Known b = dice_.among(known_);
     if (dice_.below(3) == 0 || !broadcast(a.labels, b.labels)) {
       Labels labels(a.labels.begin() + dice_.below(a.labels.size() + 1), a.labels.end());
-      for (int& label : labels) label = dice_.below(4) == 0 ? kOne : label == kOne ? dice_.below(kOne) : label;
+      for (int& label : labels)
+        label = dice_.below(4) == 0 ? kOne : label == kOne ? dice_.below(kOne) : label;
       b = input(labels);
     }
     return combine(a, b);
@@ -129,14 +131,17 @@ class Writer {
     const int op = dice_.below(6);
     const Value& x = a.value;
     const Value& y = b.value;
-    const std::array values{x + y, x - 2 * y, x * y, maximum(x, y), select(x < y, abs(x), y), broadcast(x, y)};
-    Known result{values.at(op), broadcast(a.labels, b.labels).value(), {}, (a.bound + 2) * (b.bound + 2)};
+    const std::array values{
+        x + y, x - 2 * y, x * y, maximum(x, y), select(x < y, abs(x), y), broadcast(x, y)};
+    Known result{
+        values.at(op), broadcast(a.labels, b.labels).value(), {}, (a.bound + 2) * (b.bound + 2)};
     const Integers in_a = offsets(a.labels, result.labels);
     const Integers in_b = offsets(b.labels, result.labels);
     for (std::size_t i = 0; i < in_a.size(); ++i) {
       const double p = a.data[in_a[i]];
       const double q = b.data[in_b[i]];
-      result.data.push_back(std::array{p + q, p - 2 * q, p * q, std::max(p, q), p < q ? std::abs(p) : q, p}.at(op));
+      result.data.push_back(
+          std::array{p + q, p - 2 * q, p * q, std::max(p, q), p < q ? std::abs(p) : q, p}.at(op));
     }
     return result;
   }
@@ -164,7 +169,9 @@ class Writer {
     const Integers to = offsets(kept, a.labels);
     for (std::size_t i = 0; i < to.size(); ++i) {
       double& into = result.data[to[i]];
-      into = op == 1 ? std::max(into, a.data[i]) : op == 2 ? std::min(into, a.data[i]) : into + a.data[i];
+      into = op == 1   ? std::max(into, a.data[i])
+             : op == 2 ? std::min(into, a.data[i])
+                       : into + a.data[i];
     }
     if (op != 3) return result;
     const std::size_t count = a.data.size() / result.data.size();
@@ -222,14 +229,16 @@ std::string change(const dsl::Schedule& schedule, std::size_t inputs, std::uint6
   const std::string fresh = "l" + std::to_string(seed % 100000);
   const std::string earlier = stages[std::max(position - 1 - dice.below(4) / 3, 0)];
   const int factor = 1 + dice.below(6);
-  const std::string source = dice.below(3) == 0 ? earlier : "x" + std::to_string(dice.below(inputs));
+  const std::string source =
+      dice.below(3) == 0 ? earlier : "x" + std::to_string(dice.below(inputs));
   const std::map<std::string, std::function<void()>> kinds{
       {"split", [&] { stage.split(loop, factor, fresh, loop); }},
       {"tile", [&] { stage.tile(loop, other, factor, 1 + dice.below(5)); }},
       {"reorder", [&] { stage.reorder({loops.back(), other, loops.size() > 2 ? loop : other}); }},
       {"swap", [&] { stage.reorder({loop, other}); }},
       {"fuse", [&] { stage.fuse(loop, loops[(at + 1) % loops.size()], fresh); }},
-      {"vectorize", [&] { stage.vectorize(loops[loops.size() - 1 - dice.below(loops.size()) % 2]); }},
+      {"vectorize",
+       [&] { stage.vectorize(loops[loops.size() - 1 - dice.below(loops.size()) % 2]); }},
       {"unroll", [&] { stage.unroll(loops.back()); }},
       {"parallelize", [&] { stage.parallelize(loop); }},
       {"compute_at", [&] { schedule[earlier].compute_at(stages[position], loop); }},
@@ -243,7 +252,9 @@ std::string change(const dsl::Schedule& schedule, std::size_t inputs, std::uint6
 
 }  // namespace
 
-RandomProgram::RandomProgram(std::uint64_t seed, std::uint64_t call) { Writer(seed, call).write(*this); }
+RandomProgram::RandomProgram(std::uint64_t seed, std::uint64_t call) {
+  Writer(seed, call).write(*this);
+}
 
 std::shared_ptr<dsl::Kernel> schedule_randomly(const RandomProgram& program, std::uint64_t seed,
                                                std::map<std::string, int>& counts) {

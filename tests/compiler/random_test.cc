@@ -22,7 +22,8 @@ TEST_P(RandomPrograms, AgreeWithPlainLoopsByDefault) {
   for (std::uint64_t seed = first(); seed < first() + kPrograms; ++seed) {
     const RandomProgram program(seed, 0);
     const Arrangement strided{.inputs = {Striding::kContiguous, Striding::kReversed}};
-    ASSERT_TRUE(same_bits(checked_run(*program.formula, program.inputs, usual_context(), strided), program.expected))
+    ASSERT_TRUE(same_bits(checked_run(*program.formula, program.inputs, usual_context(), strided),
+                          program.expected))
         << "seed " << seed << ": " << program.formula->to_string();
   }
 }
@@ -32,7 +33,8 @@ TEST_P(RandomPrograms, AgreeUnderTheAutomaticSchedule) {
     const RandomProgram first_call(seed, 0);
     const auto kernel = first_call.formula->kernel(first_call.signatures);
     for (const RandomProgram& call : {first_call, RandomProgram(seed, 1)}) {
-      ASSERT_TRUE(always_gives(*kernel, call.inputs, call.expected, seed % kCompiledEvery == 0)) << "seed " << seed;
+      ASSERT_TRUE(always_gives(*kernel, call.inputs, call.expected, seed % kCompiledEvery == 0))
+          << "seed " << seed;
     }
   }
 }
@@ -43,7 +45,8 @@ TEST_P(RandomPrograms, AgreeUnderRandomSchedules) {
     const RandomProgram first_call(seed, 0);
     const auto kernel = schedule_randomly(first_call, seed, counts);
     for (const RandomProgram& call : {first_call, RandomProgram(seed, 1)}) {
-      ASSERT_TRUE(always_gives(*kernel, call.inputs, call.expected, seed % kCompiledEvery == 0)) << "seed " << seed;
+      ASSERT_TRUE(always_gives(*kernel, call.inputs, call.expected, seed % kCompiledEvery == 0))
+          << "seed " << seed;
     }
   }
   for (const char* kind : {"split", "tile", "swap", "fuse", "vectorize", "unroll", "parallelize",
@@ -52,7 +55,8 @@ TEST_P(RandomPrograms, AgreeUnderRandomSchedules) {
   }
 }
 
-Operation shuffled(const dsl::Kernel& kernel, bool with_barriers, const compiler::Checking& checking) {
+Operation shuffled(const dsl::Kernel& kernel, bool with_barriers,
+                   const compiler::Checking& checking) {
   compiler::Routine routine = kernel.state().written;
   for (const compiler::Pass& pass : compiler::all_passes()) {
     if (with_barriers || pass.run != compiler::insert_barriers) pass.run(routine);
@@ -75,7 +79,9 @@ TEST_P(RandomPrograms, HoldInAnyOrderThatBarriersAllowAndRaceWithoutThem) {
     }
     if (same_bits(run(false, {0, false}), program.expected)) continue;
     ++differed;
-    EXPECT_TRUE(throws_error([&] { run(false, {0, true}); }, {"a race on '"})) << "seed " << seed << "\n" << listing(*kernel);
+    EXPECT_TRUE(throws_error([&] { run(false, {0, true}); }, {"a race on '"}))
+        << "seed " << seed << "\n"
+        << listing(*kernel);
   }
   EXPECT_GE(differed, 10);
 }

@@ -25,11 +25,13 @@ testing::AssertionResult always_gives(const dsl::Kernel& kernel, const std::vect
       testing::AssertionResult result = same_bits(run(), expected);
       return result ? result : result << "\nwhen " << way << ":\n" << listing(kernel);
     } catch (const Error& error) {
-      return testing::AssertionFailure() << error.what() << "\nwhen " << way << ":\n" << listing(kernel);
+      return testing::AssertionFailure() << error.what() << "\nwhen " << way << ":\n"
+                                         << listing(kernel);
     }
   };
   const Context& context = usual_context();
-  testing::AssertionResult result = judge("checked", [&] { return kernel.checked()->run(inputs, context); });
+  testing::AssertionResult result =
+      judge("checked", [&] { return kernel.checked()->run(inputs, context); });
   if (result) result = judge("interpreted", [&] { return checked_run(kernel, inputs, context); });
   if (!result || !compiled) return result;
   return judge("compiled", [&] { return checked_run(*kernel.compile(context), inputs, context); });
@@ -45,7 +47,8 @@ std::string listing(const dsl::Kernel& kernel, std::string_view pass) {
 
 std::size_t occurrences(std::string_view text, std::string_view part) {
   std::size_t count = 0;
-  for (auto at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) ++count;
+  for (auto at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1))
+    ++count;
   return count;
 }
 

@@ -1,4 +1,5 @@
-// What schedules and passes do to the loops, and what they refuse. random_test.cc has their results.
+// What schedules and passes do to the loops, and what they refuse. random_test.cc has their
+// results.
 #include "tests/compiler/running.h"
 
 namespace atb::test {
@@ -9,7 +10,8 @@ using dsl::Value;
 dsl::Schedule product() {
   const Value a = dsl::input("a");
   const Value b = dsl::input("b");
-  return dsl::define("product", {a, b}, {maximum(matmul(a, b), 0)})->schedule({"f32[m, k]", "f32[k, n]"});
+  return dsl::define("product", {a, b}, {maximum(matmul(a, b), 0)})
+      ->schedule({"f32[m, k]", "f32[k, n]"});
 }
 
 /// y = c·2, c = b + 1, b = a − 3, a = |x|
@@ -30,8 +32,10 @@ TEST(Schedule, AnIllegalChangeSaysWhyAndChangesNothing) {
   const dsl::Schedule s = product();
   const dsl::Stage sums = s["matmul"];
   EXPECT_TRUE(throws_error([&] { s["z"]; }, {"no stage 'z'", "'matmul' or 'y'"}));
-  EXPECT_TRUE(throws_error([&] { sums.parallelize("k"); }, {"product", "'matmul'", "'k' is reduced", "race"}));
-  EXPECT_TRUE(throws_error([&] { sums.fuse("n", "k", "f"); }, {"'k' is reduced over, but 'n' is not"}));
+  EXPECT_TRUE(throws_error([&] { sums.parallelize("k"); },
+                           {"product", "'matmul'", "'k' is reduced", "race"}));
+  EXPECT_TRUE(
+      throws_error([&] { sums.fuse("n", "k", "f"); }, {"'k' is reduced over, but 'n' is not"}));
   EXPECT_TRUE(throws_error([&] { sums.fuse("m", "k", "f"); }, {"directly within"}));
   EXPECT_TRUE(throws_error([&] { sums.split("m", 0, "o", "i"); }, {"factor is 0"}));
   EXPECT_TRUE(throws_error([&] { sums.split("m", 2, "n", "i"); }, {"loop 'n' already"}));
@@ -45,21 +49,30 @@ TEST(Schedule, AnIllegalChangeSaysWhyAndChangesNothing) {
 }
 
 TEST(Schedule, AnIllegalWholeSaysWhy) {
-  const auto refused = [](const std::function<void(const dsl::Schedule&)>& change, const Parts& parts) {
+  const auto refused = [](const std::function<void(const dsl::Schedule&)>& change,
+                          const Parts& parts) {
     const dsl::Schedule s = chain();
     change(s);
     return throws_error([&] { s.build(); }, parts);
   };
   EXPECT_TRUE(refused([](auto& s) { s["y"].vectorize("m"); }, {"'m'", "only the innermost"}));
-  EXPECT_TRUE(refused([](auto& s) { s["a"].compute_at("y", "m"); }, {"'a'", "'b' reads it outside"}));
-  EXPECT_TRUE(refused([](auto& s) { s["y"].vectorize("n").stage("c", "n"); }, {"nothing can be computed at it"}));
-  EXPECT_TRUE(refused([](auto& s) { s["y"].parallelize("m").stage("c", "m", true); }, {"'c_local'", "runs in order"}));
-  EXPECT_TRUE(refused([](auto& s) {
-    s["c"].compute_at("y", "m");
-    s["y"].stage("c", "m", true);
-  }, {"'c_local'", "written in its loop"}));
-  EXPECT_TRUE(refused([](auto& s) { s["y"].split("n", 2, "o", "n").parallelize("m").parallelize("o").parallelize("n"); },
-                      {"'n'", "two parallel loops"}));
+  EXPECT_TRUE(
+      refused([](auto& s) { s["a"].compute_at("y", "m"); }, {"'a'", "'b' reads it outside"}));
+  EXPECT_TRUE(refused([](auto& s) { s["y"].vectorize("n").stage("c", "n"); },
+                      {"nothing can be computed at it"}));
+  EXPECT_TRUE(refused([](auto& s) { s["y"].parallelize("m").stage("c", "m", true); },
+                      {"'c_local'", "runs in order"}));
+  EXPECT_TRUE(refused(
+      [](auto& s) {
+        s["c"].compute_at("y", "m");
+        s["y"].stage("c", "m", true);
+      },
+      {"'c_local'", "written in its loop"}));
+  EXPECT_TRUE(refused(
+      [](auto& s) {
+        s["y"].split("n", 2, "o", "n").parallelize("m").parallelize("o").parallelize("n");
+      },
+      {"'n'", "two parallel loops"}));
 }
 
 TEST(Passes, EachHasAListing) {
@@ -74,7 +87,8 @@ TEST(Passes, ShrinkALocalArrayToItsTileAndReuseItsMemory) {
   s["y"].tile("m", "n", 4, 16).vectorize("n");
   for (const char* stage : {"a", "b", "c"}) s[stage].compute_at("y", "n_tile");
   const auto kernel = s.build();
-  EXPECT_TRUE(contains(listing(*kernel), {"a: f32[4, 16] in slot 0", "b: f32[4, 16] in slot 1", "c: f32[4, 16] in slot 0"}));
+  EXPECT_TRUE(contains(listing(*kernel), {"a: f32[4, 16] in slot 0", "b: f32[4, 16] in slot 1",
+                                          "c: f32[4, 16] in slot 0"}));
   const TensorPack pack{.inputs = {Tensor::empty(DataType::kF32, {1000, 1000})}};
   EXPECT_EQ(kernel->setup(pack, usual_context()).workspace_bytes(), 2U * 4 * 16 * sizeof(float));
 }
@@ -82,10 +96,14 @@ TEST(Passes, ShrinkALocalArrayToItsTileAndReuseItsMemory) {
 TEST(Passes, MultiplyOnTheMatrixUnitWithOneBarrierForADoubleBuffer) {
   const dsl::Schedule s = product();
   s["y"].tile("m", "n", 50, 70).parallelize("m_tile").vectorize("n");
-  s["matmul"].compute_at("y", "n_tile").split("k", 140, "k_tile", "k").reorder({"k_tile", "m", "n", "k"});
+  s["matmul"]
+      .compute_at("y", "n_tile")
+      .split("k", 140, "k_tile", "k")
+      .reorder({"k_tile", "m", "n", "k"});
   s["matmul"].stage("a", "k_tile", true).stage("b", "k_tile", true);
   const auto kernel = s.build();
-  EXPECT_TRUE(contains(listing(*kernel), {"matrix m", "a_local: f32[2, 50, 140]", "b_local: f32[2, 140, 70]"}));
+  EXPECT_TRUE(contains(listing(*kernel),
+                       {"matrix m", "a_local: f32[2, 50, 140]", "b_local: f32[2, 140, 70]"}));
   EXPECT_EQ(occurrences(listing(*kernel, "guard"), "barrier"), 0U);
 
   const Tensor a = small_integers({53, 300}, 1);

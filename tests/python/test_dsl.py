@@ -120,7 +120,7 @@ def test_a_function_gives_names_params_and_outputs():
     [
         (lambda x: x if x > 0 else 0, "dsl.select"),
         (lambda x: x + np.ones(3), "pass an array as an input"),
-        (lambda x: None, "an output has type NoneType"),
+        (lambda x: None, "an output is None"),
         (lambda x: (), "no output"),
         (lambda *x: x, "needs a name"),
         (lambda x, mode="fast": x, "the default of 'mode'"),
@@ -149,7 +149,9 @@ def attention(q, k, v, change, visible):
     scores = change(np.einsum("qhd,khd->hqk", q, k) / np.sqrt(q.shape[2]), head, query, key, np)
     shown = visible(scores, head, query, key) & (key <= query)
     weights = np.where(shown, np.exp(scores), 0)
-    return np.einsum("hqk,khd->qhd", weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300), v)
+    return np.einsum(
+        "hqk,khd->qhd", weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300), v
+    )
 
 
 @pytest.mark.parametrize("isa", atb.supported_isas())
@@ -169,7 +171,11 @@ def test_attention_hooks_match_numpy(isa, queries, keys):
     np.testing.assert_allclose(y, expected, atol=5e-6)
 
     pages = -(-keys // 16)
-    cache = np.full(atb.kv_cache_shape("f32", pages=pages, page_tokens=16, kv_heads=2, head_size=24), np.nan, np.float32)
+    cache = np.full(
+        atb.kv_cache_shape("f32", pages=pages, page_tokens=16, kv_heads=2, head_size=24),
+        np.nan,
+        np.float32,
+    )
     where = [np.arange(pages, dtype=np.int32)[None], np.int32([keys])]
     atb.Operation("CacheWrite").run([cache, k, v, *where], context=context)
     paged = atb.Operation("PagedAttention", **hooks)
@@ -197,4 +203,6 @@ def test_the_guide_runs_and_shows_what_it_prints(tmp_path):
     assert {kind for kind, _ in blocks} == {"python", "text", "c", "cpp"}
     for kind, code in blocks:
         if kind != "python":
-            assert code in ((ROOT / "examples/kernels.cc").read_text() if kind == "cpp" else printed)
+            assert code in (
+                (ROOT / "examples/kernels.cc").read_text() if kind == "cpp" else printed
+            )

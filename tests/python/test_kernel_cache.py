@@ -24,7 +24,9 @@ def kernel(factor=3, **options):
 
 
 def start(program=PROGRAM, *arguments):
-    return subprocess.Popen([sys.executable, "-c", program, *arguments], stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *arguments], stdout=subprocess.PIPE, text=True
+    )
 
 
 def script(path, text):
@@ -98,7 +100,9 @@ def test_a_missing_or_failing_compiler_is_a_clear_error(cache, tmp_path, monkeyp
 def test_a_saved_plugin_runs_without_a_compiler_or_the_cache(cache, tmp_path, monkeypatch):
     path = tmp_path / "libtriple.so"
     kernel(type="triple").with_params(shift=0.5).save_plugin(path)
-    (report,) = subprocess.check_output([sys.executable, "-m", "atb", "plugin", "check", path], text=True).splitlines()
+    (report,) = subprocess.check_output(
+        [sys.executable, "-m", "atb", "plugin", "check", path], text=True
+    ).splitlines()
     assert report.startswith("dsl.triple: ok")
     shutil.rmtree(cache)
     monkeypatch.setenv("PATH", os.devnull)

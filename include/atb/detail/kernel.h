@@ -25,27 +25,28 @@ ATB_INLINE int64_t atb_count(int64_t begin, int64_t end, int64_t step) {
 
 /* Merges into `into` the `term` that the statements set for each i. The order is that of atb's own
  * reductions: blocks of 2048 terms, each in 32 partial results that are then folded in halves. */
-#define ATB_REDUCE(T, merge, identity, into, i, begin, end, step, ...)                    \
+#define ATB_REDUCE(T, merge, identity, into, i, begin, end, step, ...)                           \
   for (int64_t atb_first = (begin), atb_left = atb_count(atb_first, end, step); atb_left > 0;) { \
-    T atb_parts[32];                                                                      \
-    for (int atb_k = 0; atb_k < 32; ++atb_k) atb_parts[atb_k] = (identity);               \
-    int64_t atb_block = atb_min(atb_left, 2048);                                          \
-    atb_left -= atb_block;                                                                \
-    for (; atb_block >= 32; atb_block -= 32, atb_first += 32 * (int64_t)(step)) {            \
-      ATB_TERMS(T, merge, i, step, 32, __VA_ARGS__)                                       \
-    }                                                                                     \
-    ATB_TERMS(T, merge, i, step, atb_block, __VA_ARGS__)                                  \
-    ATB_FOLD(merge, 16) ATB_FOLD(merge, 8) ATB_FOLD(merge, 4) ATB_FOLD(merge, 2)          \
-    (into) = merge(into, merge(atb_parts[0], atb_parts[1]));                              \
+    T atb_parts[32];                                                                             \
+    for (int atb_k = 0; atb_k < 32; ++atb_k) atb_parts[atb_k] = (identity);                      \
+    int64_t atb_block = atb_min(atb_left, 2048);                                                 \
+    atb_left -= atb_block;                                                                       \
+    for (; atb_block >= 32; atb_block -= 32, atb_first += 32 * (int64_t)(step)) {                \
+      ATB_TERMS(T, merge, i, step, 32, __VA_ARGS__)                                              \
+    }                                                                                            \
+    ATB_TERMS(T, merge, i, step, atb_block, __VA_ARGS__)                                         \
+    ATB_FOLD(merge, 16)                                                                          \
+    ATB_FOLD(merge, 8) ATB_FOLD(merge, 4) ATB_FOLD(merge, 2)(into) =                             \
+        merge(into, merge(atb_parts[0], atb_parts[1]));                                          \
   }
 
-#define ATB_TERMS(T, merge, i, step, count, ...)                \
+#define ATB_TERMS(T, merge, i, step, count, ...)                 \
   ATB_VECTOR for (int64_t atb_k = 0; atb_k < (count); ++atb_k) { \
-    const int64_t i = atb_first + atb_k * (step);                  \
-    T term;                                                     \
-    __VA_ARGS__                                                 \
-    atb_parts[atb_k] = merge(atb_parts[atb_k], term);           \
-    (void)i;                                                    \
+    const int64_t i = atb_first + atb_k * (step);                \
+    T term;                                                      \
+    __VA_ARGS__                                                  \
+    atb_parts[atb_k] = merge(atb_parts[atb_k], term);            \
+    (void)i;                                                     \
   }
 
 #define ATB_FOLD(merge, half)                                              \
@@ -57,8 +58,10 @@ ATB_INLINE int64_t atb_count(int64_t begin, int64_t end, int64_t step) {
 ATB_INLINE int32_t atb_check(const AtbCall* call, __int128 least, __int128 greatest, int64_t size,
                              const char* what) {
   if (__builtin_expect(least >= 0 && greatest < size, 1)) return ATB_OK;
-  const int64_t outside = least < INT64_MIN ? INT64_MIN : least < 0 ? (int64_t)least
-                          : greatest > INT64_MAX ? INT64_MAX : (int64_t)greatest;
+  const int64_t outside = least < INT64_MIN      ? INT64_MIN
+                          : least < 0            ? (int64_t)least
+                          : greatest > INT64_MAX ? INT64_MAX
+                                                 : (int64_t)greatest;
   char message[512];
   snprintf(message, sizeof message, "index %lld is out of bounds for %s, whose size is %lld",
            (long long)outside, what, (long long)size);
@@ -79,8 +82,8 @@ ATB_INLINE int64_t atb_leading(const AtbTensor* tensor, int fixed) {
 }
 
 /* Gives `tensor` the "..." of `like`, unless that is null, and then `count` sizes. */
-ATB_INLINE int32_t atb_shape(const AtbCall* call, AtbTensor* tensor, const AtbTensor* like, int fixed,
-                             int count, const int64_t* sizes) {
+ATB_INLINE int32_t atb_shape(const AtbCall* call, AtbTensor* tensor, const AtbTensor* like,
+                             int fixed, int count, const int64_t* sizes) {
   const int leading = like == NULL || like->rank < fixed ? 0 : like->rank - fixed;
   if (leading + count > ATB_MAX_RANK) {
     return call->host->fail(call, ATB_ERROR_LIMIT_EXCEEDED, "a shape would have more than 8 axes");

@@ -16,7 +16,9 @@
 #define ATB_HAS_FMA 0
 #endif
 
-ATB_INLINE float atb_fma(float a, float b, float c) { return ATB_HAS_FMA ? fmaf(a, b, c) : a * b + c; }
+ATB_INLINE float atb_fma(float a, float b, float c) {
+  return ATB_HAS_FMA ? fmaf(a, b, c) : a * b + c;
+}
 
 ATB_INLINE uint32_t atb_bits(float x) {
   uint32_t bits;
@@ -82,7 +84,8 @@ ATB_INLINE uint16_t atb_to_bf16(float x) {
 
 ATB_INLINE float atb_from_f16(uint16_t x) {
   const uint32_t size = (uint32_t)(x & 0x7FFF) << 13;
-  const float y = atb_where_f32(size >= 0xF800000, atb_float(size | 0x7F800000), atb_float(size) * 0x1p112f);
+  const float y =
+      atb_where_f32(size >= 0xF800000, atb_float(size | 0x7F800000), atb_float(size) * 0x1p112f);
   return atb_float(atb_bits(y) | (uint32_t)(x & 0x8000) << 16);
 }
 
@@ -91,7 +94,10 @@ ATB_INLINE uint16_t atb_to_f16(float x) {
   /* Beside 1/2, the last place of an f32 is that of a denormal f16. */
   const uint32_t small = atb_bits(atb_float(size) + 0.5f) - atb_bits(0.5f);
   const uint32_t normal = (size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13;
-  const uint32_t y = size > 0x7F800000 ? 0x7E00 : size >= 0x47800000 ? 0x7C00 : size < 0x38800000 ? small : normal;
+  const uint32_t y = size > 0x7F800000    ? 0x7E00
+                     : size >= 0x47800000 ? 0x7C00
+                     : size < 0x38800000  ? small
+                                          : normal;
   return (uint16_t)(y | (atb_bits(x) >> 16 & 0x8000));
 }
 
@@ -184,18 +190,21 @@ ATB_INLINE float atb_log_f32(float x) {
   const float f = atb_float((shifted & 0x7FFFFF) + low) - 1;
   const float n = atb_float(shifted >> 23 | atb_bits(0x1.8p23f)) -
                   atb_where_f32(denormal, ATB_ROUNDER + 23, ATB_ROUNDER);
-  const float p = ATB_POLYNOMIAL(f, -0.49999988f, 0.33333325f, -0.25001603f, 0.20002007f,
-                                 -0.16608667f, 0.14180925f, -0.13245265f, 0.12911116f, -0.07624942f);
+  const float p =
+      ATB_POLYNOMIAL(f, -0.49999988f, 0.33333325f, -0.25001603f, 0.20002007f, -0.16608667f,
+                     0.14180925f, -0.13245265f, 0.12911116f, -0.07624942f);
   const float y = atb_fma(n, ATB_LN2_HIGH, f + atb_fma(f * f, p, n * ATB_LN2_LOW));
-  return atb_where_f32(x < 0, NAN, atb_where_f32(x == 0, -INFINITY, atb_where_f32(x < INFINITY, y, x)));
+  return atb_where_f32(x < 0, NAN,
+                       atb_where_f32(x == 0, -INFINITY, atb_where_f32(x < INFINITY, y, x)));
 }
 
 ATB_INLINE float atb_tanh_f32(float x) {
   const float a = fabsf(x);
-  const float p = ATB_POLYNOMIAL(a * a, -0.33333284f, 0.13331486f, -0.053743172f, 0.020649709f,
-                                 -0.005716203f);
+  const float p =
+      ATB_POLYNOMIAL(a * a, -0.33333284f, 0.13331486f, -0.053743172f, 0.020649709f, -0.005716203f);
   const float e = atb_exp_nonpositive_f32(a * -2);
-  return atb_with_sign_of(x, atb_where_f32(a < 0.625f, atb_fma(p * (a * a), a, a), 1 - (e + e) / (e + 1)));
+  return atb_with_sign_of(
+      x, atb_where_f32(a < 0.625f, atb_fma(p * (a * a), a, a), 1 - (e + e) / (e + 1)));
 }
 
 ATB_INLINE float atb_sigmoid_f32(float x) {
@@ -209,7 +218,8 @@ ATB_INLINE float atb_erf_f32(float x) {
                                  0.005190734f, -0.00080307614f, 7.920368e-05f);
   const float q = ATB_POLYNOMIAL(atb_magnitude_up_to(x, 4) - 1, -1.8496056f, -2.63896f, -0.8432181f,
                                  -0.04104715f, 0.009046319f, -0.0011569681f);
-  return atb_with_sign_of(x, atb_where_f32(a >= 1, 1 - atb_exp_nonpositive_f32(q), atb_fma(a, p, a)));
+  return atb_with_sign_of(x,
+                          atb_where_f32(a >= 1, 1 - atb_exp_nonpositive_f32(q), atb_fma(a, p, a)));
 }
 
 ATB_INLINE float atb_gated(float x, float z) {
@@ -227,8 +237,9 @@ ATB_INLINE float atb_gelu_tanh_f32(float x) {
 
 ATB_INLINE float atb_gelu_f32(float x) {
   const float a = atb_magnitude_up_to(x, 10.1875f);
-  const float exponent = ATB_POLYNOMIAL(a, -1.0f, -1.151106f, -0.4591986f, -0.05253279f, 0.0071258256f,
-                                        -0.00019100876f, -0.00016154477f, 3.378375e-05f, -2.3382643e-06f);
+  const float exponent =
+      ATB_POLYNOMIAL(a, -1.0f, -1.151106f, -0.4591986f, -0.05253279f, 0.0071258256f,
+                     -0.00019100876f, -0.00016154477f, 3.378375e-05f, -2.3382643e-06f);
   const float rounded = exponent + ATB_ROUNDER;
   const float p = ATB_POLYNOMIAL(exponent - (rounded - ATB_ROUNDER), 1.0f, 0.693147f, 0.24022247f,
                                  0.055507112f, 0.009671294f, 0.0013269406f);

@@ -21,7 +21,8 @@ constexpr std::int64_t kStackBytes = 8192;
 
 std::string abi_type(DataType type) {
   std::string name(to_string(type));
-  std::ranges::transform(name, name.begin(), [](char c) { return static_cast<char>(std::toupper(c)); });
+  std::ranges::transform(name, name.begin(),
+                         [](char c) { return static_cast<char>(std::toupper(c)); });
   return "ATB_TYPE_" + name;
 }
 
@@ -30,7 +31,8 @@ class Generator {
   explicit Generator(const Routine& routine)
       : routine_(routine), names_(routine), inputs_(routine.arrays_of(Role::kInput)) {
     bool has_groups = false;
-    for_each_stmt(routine.body, [&](const Stmt& stmt) { has_groups |= stmt.is_loop(LoopKind::kGroups); });
+    for_each_stmt(routine.body,
+                  [&](const Stmt& stmt) { has_groups |= stmt.is_loop(LoopKind::kGroups); });
     std::int64_t room = kStackBytes;
     for (const ArrayId id : routine.arrays_of(Role::kLocal)) {
       const Array& array = routine.arrays[id];
@@ -91,7 +93,8 @@ class Generator {
         if (size.is_constant() || !known.insert(size.terms()[0].var).second) continue;
         const bool merged = routine_.is_leading(size);
         out.line("const int64_t ", names_.index(size), merged ? " = atb_leading" : " = atb_axis",
-                 "(call->inputs[", i, "], ", merged ? std::ssize(shape) - 1 : axis - std::ssize(shape), ");");
+                 "(call->inputs[", i, "], ",
+                 merged ? std::ssize(shape) - 1 : axis - std::ssize(shape), ");");
       }
     }
     write_block(routine_, routine_.prologue, {}, names_, out);
@@ -116,9 +119,12 @@ class Generator {
         if (!in_use(ids[i])) continue;
         const std::string& name = names_.array(ids[i]);
         const std::string_view type = type_name(routine_.arrays[ids[i]].dtype);
-        if (role == Role::kInput) out.line("const ", type, "* const ", name, " = call->inputs[", i, "]->data;");
-        if (role == Role::kOutput) out.line(type, "* const ", name, " = call->outputs[", i, "]->data;");
-        if (role == Role::kParam) out.line("const float ", name, " = (float)call->params[", i, "]->number;");
+        if (role == Role::kInput)
+          out.line("const ", type, "* const ", name, " = call->inputs[", i, "]->data;");
+        if (role == Role::kOutput)
+          out.line(type, "* const ", name, " = call->outputs[", i, "]->data;");
+        if (role == Role::kParam)
+          out.line("const float ", name, " = (float)call->params[", i, "]->number;");
         if (role == Role::kLocal) declare(ids[i], out);
       }
     }
@@ -128,7 +134,8 @@ class Generator {
     const Array& array = routine_.arrays[id];
     const std::string_view type = type_name(array.dtype);
     if (on_stack_.contains(id)) {
-      out.line(on_stack_[id] >= 16 ? "_Alignas(64) " : "", type, " ", names_.array(id), "[", on_stack_[id], "];");
+      out.line(on_stack_[id] >= 16 ? "_Alignas(64) " : "", type, " ", names_.array(id), "[",
+               on_stack_[id], "];");
       return;
     }
     const std::size_t slots = routine_.slots.size();
@@ -153,7 +160,8 @@ class Generator {
 
   void write_groups(const Stmt& loop, Writer& caller) {
     std::set<Var> outside = Uses(loop).variables;
-    std::erase_if(outside, [&](Var var) { return routine_.variables[var].kind != Variable::Kind::kRunning; });
+    std::erase_if(
+        outside, [&](Var var) { return routine_.variables[var].kind != Variable::Kind::kRunning; });
     outside.erase(loop.ranges[0].var);
     for_each_stmt(loop.body, [&](const Stmt& stmt) {
       for (const Var var : defined_by(stmt)) outside.erase(var);
@@ -163,11 +171,13 @@ class Generator {
 
     const Range& range = loop.ranges[0];
     const std::string name = cat("atb_groups_", ++tasks_);
-    function(cat("int32_t ", name, "(const AtbCall* call, void* data, int64_t begin, int64_t end, int32_t thread)"),
+    function(cat("int32_t ", name,
+                 "(const AtbCall* call, void* data, int64_t begin, int64_t end, int32_t thread)"),
              [&](Writer& out) {
                int i = 0;
                for (const Var var : outside) {
-                 out.line("const int64_t ", names_.variable(var), " = ((int64_t*)data)[", i++, "];");
+                 out.line("const int64_t ", names_.variable(var), " = ((int64_t*)data)[", i++,
+                          "];");
                }
                write_arrays(loop.body, out);
                out.open("for (int64_t group = begin; group < end; ++group)");
@@ -177,14 +187,16 @@ class Generator {
                write_body(loop.body, out);
                out.close();
              });
-    caller.line("ATB_TRY(call->host->parallel_for(call, ", count_of(names_, range), ", 1, ", name, ", ",
-                passed.empty() ? "NULL" : cat("(int64_t[]){", passed, "}"), "));");
+    caller.line("ATB_TRY(call->host->parallel_for(call, ", count_of(names_, range), ", 1, ", name,
+                ", ", passed.empty() ? "NULL" : cat("(int64_t[]){", passed, "}"), "));");
   }
 
   void write_layout() {
     const std::size_t slots = routine_.slots.size();
     file_.line();
-    file_.line("/* Where each slot starts; then the bytes of those outside groups, and of each thread's. */");
+    file_.line(
+        "/* Where each slot starts; then the bytes of those outside groups, and of each thread's. "
+        "*/");
     function("void atb_layout(const AtbCall* call, int64_t* atb_at)", [&](Writer& out) {
       out.line("atb_at[", slots, "] = atb_at[", slots + 1, "] = 0;");
       for (std::size_t slot = 0; slot < slots; ++slot) {
@@ -192,7 +204,8 @@ class Generator {
         for (const ArrayId id : in_workspace_) {
           const Array& array = routine_.arrays[id];
           if (std::cmp_not_equal(array.slot, slot)) continue;
-          const std::string own = cat("atb_bytes(", size_of(array.dtype), ", ", counted_list(names_, array.shape), ")");
+          const std::string own =
+              cat("atb_bytes(", size_of(array.dtype), ", ", counted_list(names_, array.shape), ")");
           bytes = bytes.empty() ? own : cat("atb_max(", bytes, ", ", own, ")");
         }
         if (bytes.empty()) continue;
@@ -206,9 +219,12 @@ class Generator {
     file_.line("int64_t at[", slots + 2, "];");
     file_.line("atb_layout(call, at);");
     file_.open("if (at[", slots, "] > ATB_MOST_BYTES || at[", slots + 1, "] > ATB_MOST_BYTES)");
-    file_.line("return call->host->fail(call, ATB_ERROR_LIMIT_EXCEEDED, \"a local array has a negative or huge size\");");
+    file_.line(
+        "return call->host->fail(call, ATB_ERROR_LIMIT_EXCEEDED, \"a local array has a negative or "
+        "huge size\");");
     file_.close();
-    file_.line("*workspace_bytes = (size_t)(at[", slots, "] + call->threads * at[", slots + 1, "]);");
+    file_.line("*workspace_bytes = (size_t)(at[", slots, "] + call->threads * at[", slots + 1,
+               "]);");
     file_.line("return ATB_OK;");
     file_.close();
   }
@@ -216,9 +232,11 @@ class Generator {
   /// The last four arguments of atb_shape.
   std::string shape_arguments(const Array& array) const {
     if (!is_open(array)) return "NULL, 0, " + counted_list(names_, array.shape);
-    const auto like = std::ranges::find_if(inputs_, [&](ArrayId id) { return is_open(routine_.arrays[id]); });
-    return cat("call->inputs[", like - inputs_.begin(), "], ", routine_.arrays[*like].shape.size() - 1,
-               ", ", counted_list(names_, std::span(array.shape).subspan(1)));
+    const auto like =
+        std::ranges::find_if(inputs_, [&](ArrayId id) { return is_open(routine_.arrays[id]); });
+    return cat("call->inputs[", like - inputs_.begin(), "], ",
+               routine_.arrays[*like].shape.size() - 1, ", ",
+               counted_list(names_, std::span(array.shape).subspan(1)));
   }
 
   void write_infer() {
@@ -228,13 +246,15 @@ class Generator {
         out.line("ATB_TRY(atb_expect(call, call->inputs[", i, "], ", shape_arguments(array), ",");
         out.line("                   ",
                  string_literal(cat("input ", core::quote(array.name), " must have the shape ",
-                                    describe(routine_, array.shape))), "));");
+                                    describe(routine_, array.shape))),
+                 "));");
       }
       std::size_t i = 0;
       for (const ArrayId id : routine_.arrays_of(Role::kOutput)) {
         const Array& array = routine_.arrays[id];
         out.line("call->outputs[", i, "]->dtype = ", abi_type(array.dtype), ";");
-        out.line("ATB_TRY(atb_shape(call, call->outputs[", i++, "], ", shape_arguments(array), "));");
+        out.line("ATB_TRY(atb_shape(call, call->outputs[", i++, "], ", shape_arguments(array),
+                 "));");
       }
     });
   }
@@ -242,7 +262,8 @@ class Generator {
   void write_plugin(const std::string& type) {
     file_.line();
     std::vector<std::string> fields;
-    const auto list = [&](Role role, std::string_view item, std::string_view name, const auto& rest) {
+    const auto list = [&](Role role, std::string_view item, std::string_view name,
+                          const auto& rest) {
       const std::vector<ArrayId> ids = routine_.arrays_of(role);
       if (ids.empty()) return;
       file_.open("static const ", item, " atb_", name, "s[] =");
@@ -251,7 +272,8 @@ class Generator {
         file_.line("{sizeof(", item, "), ", string_literal(array.name), rest(array), "},");
       }
       file_.close(";");
-      fields.push_back(cat(".", name, "s = atb_", name, "s, .", name, "_count = ", ids.size(), ","));
+      fields.push_back(
+          cat(".", name, "s = atb_", name, "s, .", name, "_count = ", ids.size(), ","));
     };
     list(Role::kParam, "AtbParam", "param", [](const Array& array) {
       return ", ATB_PARAM_FLOAT, .number = " + double_literal(array.default_value);
@@ -262,11 +284,13 @@ class Generator {
     file_.open("static const AtbOperator atb_operator =");
     file_.line("sizeof(AtbOperator), ", string_literal(type), ",");
     for (const std::string& field : fields) file_.line(field);
-    file_.line(".execute = atb_execute, .infer = atb_infer,", in_workspace_.empty() ? "" : " .setup = atb_setup,");
+    file_.line(".execute = atb_execute, .infer = atb_infer,",
+               in_workspace_.empty() ? "" : " .setup = atb_setup,");
     file_.close(";");
     file_.line();
     file_.open("const AtbPlugin* atb_plugin(void)");
-    file_.line("static AtbPlugin plugin = {sizeof(AtbPlugin), ATB_PLUGIN_ABI_VERSION, &atb_operator, 1};");
+    file_.line(
+        "static AtbPlugin plugin = {sizeof(AtbPlugin), ATB_PLUGIN_ABI_VERSION, &atb_operator, 1};");
     file_.line("if (atb_cpu_error() != NULL) plugin.error = atb_cpu_error();");
     file_.line("return &plugin;");
     file_.close();

@@ -22,7 +22,8 @@ std::string end_of(const Names& names, const Range& range) {
 
 class StatementWriter {
  public:
-  StatementWriter(const Routine& routine, const Surroundings& surroundings, Names& names, Writer& out)
+  StatementWriter(const Routine& routine, const Surroundings& surroundings, Names& names,
+                  Writer& out)
       : routine_(routine), surroundings_(surroundings), names_(names), out_(out) {}
 
   void write(const Block& block) {
@@ -72,7 +73,8 @@ class StatementWriter {
     const std::size_t outside = names_.mark();
     const std::string i = names_.define(range.var);
     scope(cat(pragma, "for (int64_t ", i, " = ", names_.index(range.begin), "; ", i, " < ",
-              end_of(names_, range), "; ", range.step == 1 ? "++" + i : cat(i, " += ", range.step), ")"),
+              end_of(names_, range), "; ", range.step == 1 ? "++" + i : cat(i, " += ", range.step),
+              ")"),
           body);
     names_.forget(outside);
   }
@@ -91,7 +93,8 @@ class StatementWriter {
   }
 
   void store(const Stmt& stmt, const std::vector<std::string>& operands) {
-    const std::array both{element_of(stmt.target), expression(routine_, stmt.value, operands, names_, out_)};
+    const std::array both{element_of(stmt.target),
+                          expression(routine_, stmt.value, operands, names_, out_)};
     if (!stmt.combine || stmt.combine == Op::kAdd) {
       out_.line(both[0], stmt.combine ? " += " : " = ", both[1], ";");
     } else {
@@ -140,9 +143,10 @@ class StatementWriter {
     const bool is_float = type == DataType::kF32;
     const std::size_t outside = names_.mark();
     const std::string identity = text_of(simplified(routine_, identity_of(op, type)));
-    out_.open("ATB_REDUCE(", type_name(type), is_float && op != Op::kAdd ? ", atb_reduce_" : ", atb_",
-              expr::to_string(op), is_float ? "_f32, " : ", ", identity, ", ", element_of(stmt.target),
-              ", ", names_.define(range.var), ", ", names_.index(range.begin), ", ",
+    out_.open("ATB_REDUCE(", type_name(type),
+              is_float && op != Op::kAdd ? ", atb_reduce_" : ", atb_", expr::to_string(op),
+              is_float ? "_f32, " : ", ", identity, ", ", element_of(stmt.target), ", ",
+              names_.define(range.var), ", ", names_.index(range.begin), ", ",
               end_of(names_, range), ", ", range.step, ",");
     const std::string term = expression(routine_, stmt.value, operands(), names_, out_);
     out_.line("term = ", term, ";");
@@ -156,7 +160,8 @@ class StatementWriter {
     if (stmt.ranges.empty()) return body();
     std::string condition;
     for (const Range& range : stmt.ranges) {
-      condition += cat(condition.empty() ? "" : " && ", names_.index(range.begin), " < ", end_of(names_, range));
+      condition += cat(condition.empty() ? "" : " && ", names_.index(range.begin), " < ",
+                       end_of(names_, range));
     }
     scope(cat("if (", condition, ")"), body);
   }
@@ -179,7 +184,9 @@ class StatementWriter {
   void matrix(const Stmt& stmt) {
     const auto& [rows, depth, cols] = std::tie(stmt.ranges[0], stmt.ranges[1], stmt.ranges[2]);
     const auto& [a, b, c] = std::tie(stmt.value.operands[0], stmt.value.operands[1], stmt.target);
-    const auto start = [&](const Access& access) { return "&" + element_of(first_of(stmt, access)); };
+    const auto start = [&](const Access& access) {
+      return "&" + element_of(first_of(stmt, access));
+    };
     at_first(stmt, [&] {
       out_.open("const AtbMatrixTile atb_tile =");
       out_.line(".struct_size = sizeof(AtbMatrixTile),");
@@ -200,7 +207,8 @@ class StatementWriter {
     const std::string first = names_.index(first_of(stmt, stmt.target).at[stmt.axis]);
     std::array extremes{first, first};
     for (const Range& range : stmt.ranges) {
-      const std::int64_t step = (Index(stmt.target.at[stmt.axis].factor(range.var)) * range.step).constant();
+      const std::int64_t step =
+          (Index(stmt.target.at[stmt.axis].factor(range.var)) * range.step).constant();
       if (step == 0) continue;
       extremes.at(step < 0 ? 0 : 1) +=
           cat(" + (__int128)", names_.index(step), " * (", count_of(names_, range), " - 1)");
@@ -226,7 +234,8 @@ void write_block(const Routine& routine, const Block& block, const Surroundings&
 }
 
 std::string count_of(const Names& names, const Range& range) {
-  return cat("atb_count(", names.index(range.begin), ", ", end_of(names, range), ", ", range.step, ")");
+  return cat("atb_count(", names.index(range.begin), ", ", end_of(names, range), ", ", range.step,
+             ")");
 }
 
 }  // namespace atb::compiler::c

@@ -39,16 +39,19 @@ std::string tight(const std::string& text) {
 }
 
 std::string cast(const std::string& value, DataType from, DataType to) {
-  if (from == DataType::kF16 || from == DataType::kBf16) return cat("atb_from_", from, "(", value, ")");
+  if (from == DataType::kF16 || from == DataType::kBf16)
+    return cat("atb_from_", from, "(", value, ")");
   if (to == DataType::kF16 || to == DataType::kBf16) {
-    return cat("atb_to_", to, "(", from == DataType::kF32 ? value : cat("atb_round_to_odd(", value, ")"), ")");
+    return cat("atb_to_", to, "(",
+               from == DataType::kF32 ? value : cat("atb_round_to_odd(", value, ")"), ")");
   }
   if (to == DataType::kBool) return tight(value) + " != 0";
   if (from != DataType::kF32) return cat("(", type_name(to), ")", tight(value));
   return core::visit_integer(to, [&]<class T>(std::type_identity<T>) {
     using Limits = std::numeric_limits<T>;
     return cat("(", type_name(to), ")atb_saturate(", value, ", ",
-               constant(static_cast<double>(Limits::min()), to), ", ", std::int64_t{Limits::max()}, ")");
+               constant(static_cast<double>(Limits::min()), to), ", ", std::int64_t{Limits::max()},
+               ")");
   });
 }
 
@@ -92,8 +95,9 @@ std::string string_literal(std::string_view text) {
 std::string double_literal(double value) { return float_literal(value, ""); }
 
 std::string_view type_name(DataType type) {
-  constexpr std::array kNames{"void",    "uint8_t", "uint8_t",  "int8_t",   "uint16_t", "int16_t", "uint32_t",
-                              "int32_t", "int64_t", "uint16_t", "uint16_t", "float",    "double"};
+  constexpr std::array kNames{"void",     "uint8_t",  "uint8_t", "int8_t",  "uint16_t",
+                              "int16_t",  "uint32_t", "int32_t", "int64_t", "uint16_t",
+                              "uint16_t", "float",    "double"};
   return kNames.at(static_cast<std::size_t>(type));
 }
 
@@ -139,7 +143,8 @@ std::string operation(Op op, DataType type, std::span<const std::string> args) {
                             : cat(tight(args[0]), " ", symbol, " ", tight(args[1]));
   }
   // C computes in int or wider, and its literals may be narrower than i64.
-  const bool narrows = core::is_integer(type) && type != DataType::kI64 && !expr::info_of(op).gives_bool;
+  const bool narrows =
+      core::is_integer(type) && type != DataType::kI64 && !expr::info_of(op).gives_bool;
   const bool widens = type == DataType::kI64 && op == Op::kWhere;
   return narrows || widens ? cat("(", type_name(type), ")", tight(text)) : text;
 }

@@ -18,8 +18,8 @@ struct Touch {
 using Touches = std::vector<Touch>;
 
 struct Summary {
-  Touches exposed{};    ///< May happen before its first barrier.
-  Touches pending{};    ///< Started, and may still be running at its end.
+  Touches exposed{};   ///< May happen before its first barrier.
+  Touches pending{};   ///< Started, and may still be running at its end.
   bool waits = false;  ///< It always passes a barrier.
 };
 

@@ -56,9 +56,9 @@ void visit(Routine& routine, Block& block) {
     } else {
       // Around vector instructions, a plain loop loses little.
       if (!std::ranges::all_of(stmt.body, [](const Stmt& each) { return !each.ranges.empty(); })) {
-        routine.notes.push_back(core::cat(
-            "not vectorised: the loop ", core::quote(routine.variables[stmt.ranges[0].var].name),
-            ", since ", why));
+        routine.notes.push_back(core::cat("not vectorised: the loop ",
+                                          core::quote(routine.variables[stmt.ranges[0].var].name),
+                                          ", since ", why));
       }
       stmt.loop = LoopKind::kSerial;
       mapped.push_back(std::move(stmt));

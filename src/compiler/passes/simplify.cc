@@ -25,10 +25,12 @@ void simplify_value(const Routine& routine, Compute& value) {
   const expr::Rewritten merged = expr::simplify(value.expr, [&](expr::Node& node, expr::Expr&) {
     if (node.op != Op::kInput) return;
     const Access& operand = value.operands[node.input];
-    node.input = static_cast<int>(std::ranges::find(value.operands, operand) - value.operands.begin());
+    node.input =
+        static_cast<int>(std::ranges::find(value.operands, operand) - value.operands.begin());
     if (operand.array != kNoArray || !operand.at[0].is_constant()) return;
     const auto number = static_cast<double>(operand.at[0].constant());
-    if (std::abs(number) < 0x1p53) node = {.op = Op::kConstant, .to = DataType::kI64, .value = number};
+    if (std::abs(number) < 0x1p53)
+      node = {.op = Op::kConstant, .to = DataType::kI64, .value = number};
   });
   expr::Rewritten plain = expr::spell_out(merged.expr, types);
   const expr::Id result = expr::restore_type(plain.expr, types, plain.ids[merged.ids.back()], type);
@@ -113,7 +115,8 @@ void drop_unused(Block& block) {
   for (auto at = std::ssize(block); at-- > 0;) {
     Stmt& stmt = block[at];
     drop_unused(stmt.body);
-    const bool encloses = stmt.kind == Kind::kFor || stmt.kind == Kind::kIf || stmt.kind == Kind::kAsync;
+    const bool encloses =
+        stmt.kind == Kind::kFor || stmt.kind == Kind::kIf || stmt.kind == Kind::kAsync;
     if (stmt.kind == Kind::kLet ? !used.contains(stmt.var) : encloses && stmt.body.empty()) {
       block.erase(block.begin() + at);
     } else {
