@@ -1,11 +1,12 @@
 """The suite "dsl": formulas against torch.compile, and against the built-in operators."""
 
+import contextlib
 import os
 import runpy
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ def _example(name: str) -> Any:
     return runpy.run_path(str(ROOT / "examples" / "formulas.py"))[name]
 
 
+@lru_cache(2)
 def _inputs(name: str, shape: Shape) -> list[Any]:
     x = random_array(shape, 0)
     if name == "atanh":
@@ -70,31 +72,30 @@ def _torch_function(torch: Any, name: str) -> Callable[..., Any]:
     return functions[name]
 
 
-def _torch_compiled(name: str, shape: Shape, into: bool, threads: int) -> Job:
-    """Compiled for this very shape. With `into`, it writes to an existing output as atb does."""
+def _torch_compiled(name: str, shape: Shape, setting: str, threads: int) -> Job:
+    """Compiled for this very shape. With "into", it writes to an existing output as atb does."""
     torch = peers.torch_for_inference(threads)
     torch.compiler.reset()
     function = _torch_function(torch, name)
     tensors = [torch.from_numpy(array) for array in _inputs(name, shape)]
     y = torch.from_numpy(aligned(shape))
-    whole = (lambda *inputs: y.copy_(function(*inputs))) if into else function
-    call = partial(torch.compile(whole, dynamic=False, options={"cpp_wrapper": True}), *tensors)
+    whole = (lambda *inputs: y.copy_(function(*inputs))) if "into" in setting else function
+    options = {"cpp_wrapper": "C++" in setting}
+    call = partial(torch.compile(whole, dynamic=False, options=options), *tensors)
     call()
     return Job(call, np.asarray)
 
 
-def _first_result(make: Prepare, warm_up: Prepare, threads: int) -> Job:
-    """Its answer is the seconds from a definition to its first result, with empty caches."""
+def _first_result(job: Callable[..., Job], name: str, setting: object, threads: int) -> Job:
+    """Its answer is the seconds from a definition to its first result. It needs a new process."""
     with tempfile.TemporaryDirectory() as cache:
-        before = dict(os.environ)
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, ATB_CACHE_DIR=cache)
-        # Imports, and the one-time start of a compiler, count against nobody.
-        warm_up(threads).call()
+        # Imports, the inputs and the one-time start of a compiler count against nobody.
+        job("gelu" if name == "atanh" else "atanh", (8, 8), setting, threads).call()
+        _inputs(name, _SHAPES["in cache"])
         start = time.perf_counter()
-        make(threads).call()
+        job(name, _SHAPES["in cache"], setting, threads).call()
         seconds = time.perf_counter() - start
-        os.environ.clear()
-        os.environ.update(before)
     return Job(lambda: seconds, np.asarray)
 
 
@@ -110,9 +111,11 @@ def _against_torch(track: Track) -> None:
             contestants = [
                 Contestant(ATB, "", partial(_formula, name, shape, False)),
                 Contestant(ATB_COMPILED, "", partial(_formula, name, shape, True)),
-                Contestant(PYTORCH, "returns", partial(_torch_compiled, name, shape, False)),
-                Contestant(PYTORCH, "into", partial(_torch_compiled, name, shape, True)),
             ]
+            for setting in "returns", "into", "returns, C++ wrapper", "into, C++ wrapper":
+                contestants.append(
+                    Contestant(PYTORCH, setting, partial(_torch_compiled, name, shape, setting))
+                )
             timings = track.race(contestants, None)
             *ours, torch = (timings[each.library] for each in contestants[:3])
             times = [duration(each.median) for each in (*ours, torch)]
@@ -125,21 +128,16 @@ def _readiness(track: Track) -> None:
         f"From a definition to its first result, {on_threads(track.threads)}",
         ["Case", "No compiler", "Compiled", "torch.compile", "÷ no compiler", "Met (100)"],
     )
-    shape = _SHAPES["in cache"]
     for name in "atanh", "gelu", "softmax", "rms_norm":
         if PYTORCH not in track.options.peers or not track.options.wants(f"{name} ready"):
             continue
-        other = "gelu" if name == "atanh" else "atanh"
+        ways: list[tuple[str, Callable[..., Job], object]]
+        ways = [(ATB, _formula, False), (ATB, _formula, True), (PYTORCH, _torch_compiled, "")]
         seconds = []
-        for library, job, flag in (
-            (ATB, _formula, False),
-            (ATB, _formula, True),
-            (PYTORCH, _torch_compiled, False),
-        ):
-            timed = partial(
-                _first_result, partial(job, name, shape, flag), partial(job, other, (8, 8), flag)
-            )
-            seconds.append(float(track.answer(Contestant(library, "", timed))))
+        for library, job, setting in ways:
+            with contextlib.closing(Track(track.options, track.threads)) as fresh:
+                timed = partial(_first_result, job, name, setting)
+                seconds.append(float(fresh.answer(Contestant(library, "", timed))))
         times = seconds[2] / seconds[0]
         table.row(f"{name} ready", *map(duration, seconds), f"{times:.0f}", met(times > 100))
 

@@ -24,7 +24,6 @@ struct Tie {
   std::vector<int> axes;
 
   bool follows(int axis) const { return std::ranges::count(axes, axis) == 1; }
-  friend bool operator==(const Tie&, const Tie&) = default;
 };
 
 /// The axes of its array that have loops.
@@ -48,7 +47,9 @@ class AutoScheduler {
   void run() {
     for (std::size_t at = stages_.size(); at-- > 0;) ties_[at] = tie_of(at);
     for (std::size_t at = 0; at < stages_.size(); ++at) {
-      if (ties_[at].root == at) cut_into_blocks(at);
+      if (ties_[at].root != at) continue;
+      cut_into_blocks(at);
+      borrow_output(at);
     }
     for (Stage& stage : stages_) order_innermost(stage);
   }
@@ -170,6 +171,29 @@ class AutoScheduler {
     for (const Stage* other : group.attached) {
       Scheduler(pipeline_, pipeline_.name_of(*other))
           .compute_at(scheduler, site == "task " ? tasks : site);
+    }
+  }
+
+  /// True if each axis follows the root's own, or else is the last and whole.
+  bool follows_all_blocked(std::size_t at) const {
+    const std::vector<int> axes = looped_axes(stages_[at]);
+    return std::ranges::all_of(
+        axes, [&](int axis) { return ties_[at].axes[axis] == axis || axis == axes.back(); });
+  }
+
+  /// Has one stage keep its block where the root's will go. That saves a buffer, and waits for the
+  /// output's cache lines while there is work to do.
+  void borrow_output(std::size_t root) {
+    if (!pipeline_.is_output(stages_[root]) || stages_[root].store.combine) return;
+    const Array& output = pipeline_.routine.arrays[stages_[root].array()];
+    for (std::size_t at = 0; at < root; ++at) {
+      Array& array = pipeline_.routine.arrays[stages_[at].array()];
+      if (ties_[at].root == root && !stages_[at].store.combine &&
+          stages_[root].reads(stages_[at].array()) && array.shape == output.shape &&
+          array.dtype == output.dtype && follows_all_blocked(at)) {
+        array.lies_in = stages_[root].array();
+        return;
+      }
     }
   }
 

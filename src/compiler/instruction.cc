@@ -19,6 +19,7 @@ __extension__ using Wide = __int128;
 constexpr std::int64_t kPieceSize = 2048;
 /// The most lines of a reduction at once.
 constexpr std::int64_t kPieceRows = 128;
+constexpr std::int64_t kCachedSize = std::int64_t{1} << 20;
 
 template <class Kernels>
 auto kernel_for(Op combine, const Kernels& kernels) {
@@ -56,6 +57,11 @@ Instruction::Instruction(const Routine& routine, const Stmt& stmt, std::span<con
     const Place& place = operands_.emplace_back(place_of(access, shapes));
     const bool counts = access.array == kNoArray && place.strides != Counts{};
     counters_ += counts ? 1 : 0;
+    if (access.array != kNoArray && routine.arrays[access.array].role == Array::Role::kInput &&
+        core::element_count(shapes[access.array]) > kCachedSize &&
+        operands.size() < expr::kMaxInputs) {
+      streamed_ |= 1U << operands.size();
+    }
     operands.push_back(
         {routine.type_of(access), counts || stmt.ranges.empty() ? 1 : place.col_stride()});
   }
@@ -166,7 +172,7 @@ void Instruction::store_piece(const Frame& frame, const Piece& piece) const {
                 target_.row_stride() * target_.bytes};
   if (!program_) return fold(tiles[0], to, piece);
   if (!merge_ && (direct_ || target_.col_stride() == 1)) {
-    return program_->run(tiles.data(), to, piece.rows, piece.cols);
+    return program_->run(tiles.data(), to, piece.rows, piece.cols, streamed_);
   }
   alignas(64) std::array<std::byte, kPieceSize * sizeof(std::int64_t)> buffer;
   const std::int64_t row_bytes = piece.cols * target_.bytes;

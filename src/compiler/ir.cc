@@ -179,6 +179,15 @@ void for_each_access(const Stmt& stmt, const std::function<void(const Access&, b
   f(stmt.target, true);
 }
 
+void change_accesses(Block& block, ArrayId id, const std::function<void(Access&)>& f) {
+  for_each_stmt(block, [&](Stmt& stmt) {
+    if (stmt.kind == Kind::kStore && stmt.target.array == id) f(stmt.target);
+    for (Access& operand : stmt.value.operands) {
+      if (operand.array == id) f(operand);
+    }
+  });
+}
+
 std::vector<Var> defined_by(const Stmt& stmt) {
   std::vector<Var> vars;
   if (stmt.kind == Kind::kLet) vars.push_back(stmt.var);

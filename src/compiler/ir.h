@@ -55,6 +55,8 @@ struct Array {
   Shape shape{};             ///< Uses no running variable.
   double default_value = 0;  ///< Of a param.
   std::vector<Window> windows{};
+  /// An output of the same shape, whose part under the windows is free until the last read.
+  ArrayId lies_in = kNoArray;
   bool double_buffered = false;
   std::int32_t slot = -1;  ///< Of a local array, once it is allocated.
 };
@@ -181,6 +183,9 @@ void for_each_stmt(const Block& block, const std::function<void(const Stmt&)>& f
 
 /// Calls f(access, writes) for the elements that the statement itself touches, reads first.
 void for_each_access(const Stmt& stmt, const std::function<void(const Access&, bool)>& f);
+
+/// Calls f on each element of the array that the block reads or writes.
+void change_accesses(Block& block, ArrayId id, const std::function<void(Access&)>& f);
 
 /// The variables that the statement itself defines.
 std::vector<Var> defined_by(const Stmt& stmt);

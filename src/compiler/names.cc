@@ -27,7 +27,7 @@ std::string identifier(std::string_view wish) {
       name += (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') ? c : '_';
     }
   }
-  if (name.empty() || name[0] < 'a' || name.starts_with("atb")) name.insert(0, "v");
+  if (name.empty() || name[0] < 'a' || name.starts_with("atb")) name = core::cat("v", name);
   const bool reserved = kReserved.find(" " + name + " ") != std::string_view::npos;
   return reserved || name.ends_with("_t") ? name + "_" : name;
 }

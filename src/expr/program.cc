@@ -21,8 +21,11 @@ using kernels::kLineBytes;
 /// a slice of the next tile before each of them.
 class Prefetcher {
  public:
-  void start(std::int64_t tile_size, std::int64_t instructions) {
-    tile_size_ = tile_size;
+  /// It stays `distance` elements ahead, and stops at `end`.
+  void start(std::int64_t tile_size, std::int64_t instructions, std::int64_t distance,
+             std::int64_t end) {
+    distance_ = distance;
+    end_ = end;
     slice_ = core::ceil_div(tile_size, instructions);
   }
 
@@ -31,15 +34,14 @@ class Prefetcher {
     streams_[count_++] = {data, element_bytes};
   }
 
-  /// For the tile that starts at element `first` of `size`. GCC drops a call to a function that
+  /// For the tile that starts at element `first`. GCC drops a call to a function that
   /// only prefetches, as having no effect, unless it is inlined first.
-  [[gnu::always_inline]] void fetch(std::int64_t first, std::int64_t instruction,
-                                    std::int64_t size) const {
-    const std::int64_t begin = first + tile_size_ + instruction * slice_;
-    const std::int64_t end = std::min(begin + slice_, size);
+  [[gnu::always_inline]] void fetch(std::int64_t first, std::int64_t instruction) const {
+    const std::int64_t begin = first + distance_ + instruction * slice_;
+    const std::int64_t end = std::min(begin + slice_, end_);
     for (const auto& [data, bytes] : std::span(streams_).first(count_)) {
       for (std::int64_t i = begin * bytes; i < end * bytes; i += kLineBytes) {
-        __builtin_prefetch(data + i);
+        kernels::prefetch<kernels::Cache::kL1>(reinterpret_cast<std::uintptr_t>(data) + i);
       }
     }
   }
@@ -49,7 +51,8 @@ class Prefetcher {
     const std::byte* data;
     std::int64_t element_bytes;
   };
-  std::int64_t tile_size_ = 0;
+  std::int64_t distance_ = 0;
+  std::int64_t end_ = 0;
   std::int64_t slice_ = 0;
   std::size_t count_ = 0;
   std::array<Stream, kMaxInputs + 1> streams_;
@@ -107,9 +110,10 @@ inline void Program::run_instruction(const Instruction& instruction, Frame& fram
   }
 }
 
-void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int64_t cols) const {
+void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int64_t cols,
+                  std::uint32_t continued) const {
   if (rows <= 0 || cols <= 0) return;
-  if (instructions_.size() > 1) return run_tiles(inputs, out, rows, cols);
+  if (instructions_.size() > 1) return run_tiles(inputs, out, rows, cols, continued);
   // With no intermediate to keep in cache, one call does it all.
   const Instruction& only = instructions_.front();
   const auto [a, b, c] = only.args;
@@ -118,8 +122,8 @@ void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int
   only.compute(args.data(), out, rows, cols);
 }
 
-void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows,
-                        std::int64_t cols) const {
+void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows, std::int64_t cols,
+                        std::uint32_t continued) const {
   Frame frame;
   frame.data[kLiteral] = nullptr;
   frame.row_bytes[kLiteral] = 0;
@@ -127,17 +131,21 @@ void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows,
   const std::int64_t height = rows * width <= tile_size_ ? rows : tile_size_ / width;
 
   Prefetcher prefetcher;
-  if (rows * cols > kStreamingSize && (height == 1 || width == cols)) {
-    prefetcher.start(height * width, std::ssize(instructions_));
+  const std::int64_t size = rows * cols;
+  const bool streams = size > kStreamingSize;
+  if ((streams || continued != 0) && (height == 1 || width == cols)) {
+    prefetcher.start(height * width, std::ssize(instructions_), streams ? height * width : size,
+                     streams ? size : 2 * size);
     const auto follow = [&](const std::byte* data, std::int64_t row_bytes, std::int64_t col_bytes) {
       if (col_bytes > 0 && col_bytes < kLineBytes && (rows == 1 || row_bytes == cols * col_bytes)) {
         prefetcher.follow(data, col_bytes);
       }
     };
     for (std::size_t i = 0; i < kMaxInputs; ++i) {
-      if ((inputs_read_ >> i & 1U) != 0) follow(inputs[i].data, inputs[i].row_bytes, col_bytes_[i]);
+      if (((streams ? inputs_read_ : continued) >> i & 1U) != 0)
+        follow(inputs[i].data, inputs[i].row_bytes, col_bytes_[i]);
     }
-    follow(out.data, out.row_bytes, out_bytes_);
+    if (streams) follow(out.data, out.row_bytes, out_bytes_);
   }
 
   // A long row starts with a short tile, after which no vector straddles two cache lines of `out`.
@@ -160,7 +168,7 @@ void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows,
       frame.starts_row = col <= head;
       std::int64_t done = 0;
       for (const Instruction& instruction : instructions_) {
-        prefetcher.fetch(row * cols + col, done++, rows * cols);
+        prefetcher.fetch(row * cols + col, done++);
         run_instruction(instruction, frame);
       }
     }

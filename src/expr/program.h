@@ -31,9 +31,10 @@ class Program {
 
   /// Computes rows × cols elements of the expression's type, adjacent within each row of `out`.
   /// Any size will do. `out` may be the very memory of an input with elements of the same size.
-  /// Allocates nothing, and uses at most 40 KiB of stack.
+  /// Allocates nothing, and uses at most 40 KiB of stack. Bit i of `continued` says that the next
+  /// call will read what follows input i in memory, and asks for that to be fetched meanwhile.
   void run(const kernels::ConstTile* inputs, kernels::Tile out, std::int64_t rows,
-           std::int64_t cols) const;
+           std::int64_t cols, std::uint32_t continued = 0) const;
 
   /// Why a part of this program is not vectorised, for explain(); or "".
   std::string_view slow_reason() const { return slow_reason_; }
@@ -63,7 +64,7 @@ class Program {
 
   struct Frame;
   void run_tiles(const kernels::ConstTile* inputs, kernels::Tile out, std::int64_t rows,
-                 std::int64_t cols) const;
+                 std::int64_t cols, std::uint32_t continued) const;
   void run_instruction(const Instruction& instruction, Frame& frame) const;
 
   std::vector<Instruction> instructions_;

@@ -6,11 +6,15 @@ namespace atb::kernels {
 
 inline constexpr std::int64_t kLineBytes = 64;
 
-/// Asks for a cache line to be brought into L2. The address is an integer because it need not be
+/// As __builtin_prefetch numbers them.
+enum class Cache : std::uint8_t { kL2 = 2, kL1 = 3 };
+
+/// Asks for a line to be brought into a cache. The address is an integer because it need not be
 /// valid. Any function that does nothing else must be inlined too, or GCC drops the call.
+template <Cache kCache = Cache::kL2>
 [[gnu::always_inline]] inline void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is read through it.
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(kCache));
 }
 
 /// The same for `rows` runs of `bytes`, which start `stride` bytes apart.

@@ -100,8 +100,10 @@ def test_a_missing_or_failing_compiler_is_a_clear_error(cache, tmp_path, monkeyp
 def test_a_saved_plugin_runs_without_a_compiler_or_the_cache(cache, tmp_path, monkeypatch):
     path = tmp_path / "libtriple.so"
     kernel(type="triple").with_params(shift=0.5).save_plugin(path)
+    np.savez(tmp_path / "inputs.npz", x=np.ones((9000, 2), np.float32))
     (report,) = subprocess.check_output(
-        [sys.executable, "-m", "atb", "plugin", "check", path], text=True
+        [sys.executable, "-m", "atb", "plugin", "check", path, "--input", tmp_path / "inputs.npz"],
+        text=True,
     ).splitlines()
     assert report.startswith("dsl.triple: ok")
     shutil.rmtree(cache)

@@ -25,19 +25,19 @@ ATB_INLINE int64_t atb_count(int64_t begin, int64_t end, int64_t step) {
 
 /* Merges into `into` the `term` that the statements set for each i. The order is that of atb's own
  * reductions: blocks of 2048 terms, each in 32 partial results that are then folded in halves. */
-#define ATB_REDUCE(T, merge, identity, into, i, begin, end, step, ...)                           \
-  for (int64_t atb_first = (begin), atb_left = atb_count(atb_first, end, step); atb_left > 0;) { \
-    T atb_parts[32];                                                                             \
-    for (int atb_k = 0; atb_k < 32; ++atb_k) atb_parts[atb_k] = (identity);                      \
-    int64_t atb_block = atb_min(atb_left, 2048);                                                 \
-    atb_left -= atb_block;                                                                       \
-    for (; atb_block >= 32; atb_block -= 32, atb_first += 32 * (int64_t)(step)) {                \
-      ATB_TERMS(T, merge, i, step, 32, __VA_ARGS__)                                              \
-    }                                                                                            \
-    ATB_TERMS(T, merge, i, step, atb_block, __VA_ARGS__)                                         \
-    ATB_FOLD(merge, 16)                                                                          \
-    ATB_FOLD(merge, 8) ATB_FOLD(merge, 4) ATB_FOLD(merge, 2)(into) =                             \
-        merge(into, merge(atb_parts[0], atb_parts[1]));                                          \
+#define ATB_REDUCE(T, merge, identity, into, i, begin, end, step, ...)                            \
+  for (int64_t atb_first = (begin), atb_left = atb_count(atb_first, end, step); atb_left > 0;) {  \
+    T atb_parts[32];                                                                              \
+    for (int atb_k = 0; atb_k < 32; ++atb_k) atb_parts[atb_k] = (identity);                       \
+    int64_t atb_block = atb_min(atb_left, 2048);                                                  \
+    atb_left -= atb_block;                                                                        \
+    for (; atb_block >= 32; atb_block -= 32, atb_first += 32 * (int64_t)(step)) {                 \
+      ATB_TERMS(T, merge, i, step, 32, __VA_ARGS__)                                               \
+    }                                                                                             \
+    ATB_TERMS(T, merge, i, step, atb_block, __VA_ARGS__)                                          \
+    ATB_FOLD(merge, 16)                                                                           \
+    ATB_FOLD(merge, 8)                                                                            \
+    ATB_FOLD(merge, 4) ATB_FOLD(merge, 2)(into) = merge(into, merge(atb_parts[0], atb_parts[1])); \
   }
 
 #define ATB_TERMS(T, merge, i, step, count, ...)                 \

@@ -193,11 +193,8 @@ class Generator {
 
   void write_layout() {
     const std::size_t slots = routine_.slots.size();
-    file_.line();
-    file_.line(
-        "/* Where each slot starts; then the bytes of those outside groups, and of each thread's. "
-        "*/");
     function("void atb_layout(const AtbCall* call, int64_t* atb_at)", [&](Writer& out) {
+      out.line("/* Where each slot starts, and the bytes outside groups and for each thread. */");
       out.line("atb_at[", slots, "] = atb_at[", slots + 1, "] = 0;");
       for (std::size_t slot = 0; slot < slots; ++slot) {
         std::string bytes;

@@ -19,13 +19,9 @@ bool any_in(const std::set<ArrayId>& a, const std::set<ArrayId>& b) {
 }
 
 void select_half(Block& block, const std::set<ArrayId>& arrays, const Index& half) {
-  const auto select = [&](Access& access) {
-    if (arrays.contains(access.array)) access.at.insert(access.at.begin(), half);
-  };
-  for_each_stmt(block, [&](Stmt& stmt) {
-    select(stmt.target);
-    std::ranges::for_each(stmt.value.operands, select);
-  });
+  for (const ArrayId id : arrays) {
+    change_accesses(block, id, [&](Access& access) { access.at.insert(access.at.begin(), half); });
+  }
 }
 
 class Splitter {

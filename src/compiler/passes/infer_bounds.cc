@@ -59,16 +59,6 @@ void expand(std::vector<Index>& bounds, Var count, const std::vector<Index>& cou
   bounds = std::move(expanded);
 }
 
-void shift(Block& block, ArrayId id, std::size_t axis, const Index& first) {
-  const auto move = [&](Access& access) {
-    if (access.array == id && !access.at.empty()) access.at[axis] = access.at[axis] - first;
-  };
-  for_each_stmt(block, [&](Stmt& stmt) {
-    move(stmt.target);
-    std::ranges::for_each(stmt.value.operands, move);
-  });
-}
-
 class Inference {
  public:
   explicit Inference(Routine& routine) : routine_(routine) {}
@@ -95,11 +85,17 @@ class Inference {
       for (std::size_t axis = 0; axis < windows.size(); ++axis) {
         const Need need = need_of(std::span(block).subspan(at + 1), id, axis, array.shape[axis]);
         settle(block, windows[axis], need);
-        shift(block, id, axis, need.first);
+        if (array.lies_in == kNoArray) {
+          change_accesses(block, id,
+                          [&](Access& access) { access.at[axis] = access.at[axis] - need.first; });
+        }
         block.insert(block.begin() + at + 1,
                      Stmt::let(windows[axis].count, Compute::least(need.counts)));
         sizes_.emplace_back(&array.shape[axis], need.counts);
       }
+      if (array.lies_in == kNoArray) continue;
+      block.erase(block.begin() + at);
+      change_accesses(block, id, [&](Access& access) { access.array = array.lies_in; });
     }
   }
 
