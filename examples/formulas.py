@@ -44,7 +44,7 @@ def product(a, b):
 def scheduled_product():
     """Each thread takes tiles of the result, and adds to them 128 terms at a time."""
     s = product.schedule(a="f32[m, k]", b="f32[k, n]")
-    y = s["y"].tile("m", "n", 192, 256).split("k", 128, "k_tile", "k")
+    y = s["y"].tile("m", "n", 258, 512).split("k", 128, "k_tile", "k")
     y.reorder("k_tile", "m", "k", "n").fuse("m_tile", "n_tile", "tile")
     y.parallelize("tile").vectorize("n").stage("a", "k_tile")
     return s.build()
