@@ -5,7 +5,7 @@ import numpy as np
 from atb import dsl
 
 
-def tiled_matmul(rows=192, depth=128, cols=128):
+def tiled_matmul(rows: int = 192, depth: int = 128, cols: int = 128) -> dsl.Kernel:
     """c = a @ b. The next tiles of a and b are copied while these are multiplied."""
     k = dsl.KernelBuilder("tiled_matmul")
     a, b = k.input("a", "f32[m, k]"), k.input("b", "f32[k, n]")
@@ -30,7 +30,7 @@ def tiled_matmul(rows=192, depth=128, cols=128):
     return k.build()
 
 
-def prefix_sum(block=4096):
+def prefix_sum(block: int = 4096) -> dsl.Kernel:
     """y[i] = x[0] + ... + x[i]. Groups scan their blocks, and then add what came before."""
     k = dsl.KernelBuilder("prefix_sum")
     x = k.input("x", "f32[n]")
@@ -54,8 +54,8 @@ def prefix_sum(block=4096):
     return k.build()
 
 
-def scatter_add(cols=256):
-    """y = table, and then y[indices[i]] += updates[i]. Indices may repeat, so groups take columns."""
+def scatter_add(cols: int = 256) -> dsl.Kernel:
+    """y = table, then y[indices[i]] += updates[i]. Indices may repeat, so groups take columns."""
     k = dsl.KernelBuilder("scatter_add")
     table = k.input("table", "f32[rows, width]")
     indices, updates = k.input("indices", "i64[n]"), k.input("updates", "f32[n, width]")

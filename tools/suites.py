@@ -53,10 +53,16 @@ def _pytest(marks: str) -> None:
     run(PYTHON, "-m", "pytest", "-q", "-ra", "-m", marks, env=cmake.python_path(_dev_build()))
 
 
+def _run_example(*command: str | Path, env: dict[str, str] | None = None) -> None:
+    """Its kernels are compiled afresh, and stay out of the developer's own cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        run(*command, env={"ATB_CACHE_DIR": cache, **(env or {})})
+
+
 def _run_examples(folder: Path) -> None:
     for source in sorted((ROOT / "examples").glob("*.cc")):
         arguments = [_model_folder()] if source.stem == "encoder" else []
-        run(folder / f"example_{source.stem}", *arguments)
+        _run_example(folder / f"example_{source.stem}", *arguments)
 
 
 def cpp() -> None:
@@ -67,7 +73,7 @@ def cpp() -> None:
 def examples() -> None:
     _run_examples(_dev_build() / "examples")
     for script in sorted((ROOT / "examples").glob("*.py")):
-        run(PYTHON, script, env=cmake.python_path(_dev_build()))
+        _run_example(PYTHON, script, env=cmake.python_path(_dev_build()))
 
 
 def package() -> None:
