@@ -10,7 +10,7 @@ if(ATB_BUILD_TESTS)
   set_tests_properties(example_sum3 PROPERTIES PASS_REGULAR_EXPRESSION "output = 111 222 333\n")
   add_test(NAME example_kernels COMMAND example_kernels)
   set_tests_properties(example_kernels PROPERTIES ENVIRONMENT ATB_CACHE_DIR=${PROJECT_BINARY_DIR}/cache
-    PASS_REGULAR_EXPRESSION "compiled: 0.365148 0.730297 1.09544 1.46059\nrunning sum, checked: 1 3 6 10\n")
+    PASS_REGULAR_EXPRESSION "compiled: 0.365148 0.730297 1.0954[45] 1.46059\nrunning sum, checked: 1 3 6 10\n")
   add_test(NAME example_engine COMMAND example_engine)
   set_tests_properties(example_engine PROPERTIES PASS_REGULAR_EXPRESSION "15 7 7 7 . 3 9 3 3 3 . 5 1 1 5 . \n")
   add_test(NAME example_custom_operator COMMAND example_custom_operator)

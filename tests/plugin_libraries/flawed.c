@@ -41,7 +41,7 @@ const AtbPlugin* atb_plugin(void) {
   operators[0] = operators[1] = sound;
   second->type = NAME ".Second";
 
-  if (FLAW == NEWER_ABI) plugin.abi_version = ATB_PLUGIN_ABI_VERSION + 41;
+  if (FLAW == NEWER_ABI) plugin.abi_version = 42;
   if (FLAW == DUPLICATE) second->type = "example.AddScaled";
   if (FLAW == LISTED_TWICE) second->type = sound.type;
   if (FLAW == BUILTIN_NAME) second->type = "Linear";

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "tests/ops/cases/hooks.h"
 #include "tests/ops/table.h"
 
 namespace atb::test {
@@ -100,7 +101,8 @@ Outputs attention(const AttentionParam& param, const Inputs& in) {
   const std::int64_t d = width(0) / heads;
   const std::int64_t kv_heads = in[1].rank() == 3 ? in[1].shape()[1] : width(1) / d;
   const std::int64_t dv = width(2) / kv_heads;
-  const double scale = param.scale ? *param.scale : 1 / std::sqrt(static_cast<double>(d));
+  double scale = param.scale ? *param.scale : 1 / std::sqrt(static_cast<double>(d));
+  if (!param.score_hook.empty()) scale = hooked_score(scale, 0, 0, 0);  // It is linear.
 
   const Tensor& key_offsets = in[4].defined() ? in[4] : in[3];
   const Integers q_at = in[3].defined() ? to_integers(in[3]) : Integers{0, tokens};
@@ -116,12 +118,16 @@ Outputs attention(const AttentionParam& param, const Inputs& in) {
     for (std::int64_t token = q_at[s]; token < q_at[s + 1]; ++token) {
       const std::int64_t later_queries = q_at[s + 1] - 1 - token;
       const std::int64_t end = k_at[s + 1] - (param.causal ? later_queries : 0);
+      const std::int64_t position = k_at[s + 1] - k_at[s] - 1 - later_queries;
       for (std::int64_t h = 0; h < heads; ++h) {
         Query query{q.data() + (token * heads + h) * d, d, dv, scale};
         for (std::int64_t key = k_at[s]; key < end; ++key) {
           const std::int64_t row = key * kv_heads + h / (heads / kv_heads);
-          const double bias = mask.at(s, h, token - q_at[s], key - k_at[s]);
+          const std::int64_t at = key - k_at[s];
+          double bias = mask.at(s, h, token - q_at[s], at);
           if (in[5].dtype() == kBool && bias != 0) continue;
+          if (!param.mask_hook.empty() && hook_hides(h, at)) continue;
+          if (!param.score_hook.empty()) bias += hooked_score(0, h, position, at);
           query.keys.push_back({k.data() + row * d, v.data() + row * dv, bias});
         }
         query.attend(y);
@@ -226,6 +232,16 @@ void add_masks(Table& t) {
   }
 }
 
+void add_hooks(Table& t) {
+  const Shape ragged = {.lengths = {5, 0, 70}, .kv_lengths = {140, 2, 70}, .heads = 4};
+  for (const Tensor& mask : {Tensor(), t.random({70, 140})}) {
+    const Inputs inputs = inputs_for(t, ragged, mask);
+    t.add(attention, {.score_hook = kScoreHook}, inputs);
+    t.add(attention, {.mask_hook = kMaskHook}, inputs);
+    t.add(attention, {.causal = true, .score_hook = kScoreHook, .mask_hook = kMaskHook}, inputs);
+  }
+}
+
 void add_extremes(Table& t) {
   for (const float scale : {0.0F, 1.0F, -0.5F, 40.0F}) {
     t.add(attention, {.scale = scale}, inputs_for(t, {.lengths = {3}, .kv_lengths = {270}}));
@@ -283,6 +299,7 @@ void add_bad_calls(Table& t) {
 void fill(Table& t) {
   add_shapes(t);
   add_masks(t);
+  add_hooks(t);
   add_extremes(t);
   add_bad_calls(t);
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "atb/kv_cache.h"
+#include "tests/ops/cases/hooks.h"
 #include "tests/ops/table.h"
 
 namespace atb::test {
@@ -92,6 +93,7 @@ Outputs cache_write(const CacheWriteParam& /*param*/, const Inputs& in) {
 void append_average(const Doubles& scores, const std::vector<Doubles>& values, double score_error,
                     std::vector<Estimate>& y) {
   const double greatest = *std::ranges::max_element(scores);
+  if (greatest == -kInf) return y.resize(y.size() + values[0].size());
   Doubles weights;
   for (const double score : scores) weights.push_back(std::exp(score - greatest));
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -145,10 +147,11 @@ Outputs paged_attention(const PagedAttentionParam& p, const Inputs& in) {
               magnitude += std::fabs(term);
             }
             if (p.soft_cap) dot = *p.soft_cap * std::tanh(dot / *p.soft_cap);
-            scores.push_back(dot - slopes[head] *
-                                       static_cast<double>(position - first - std::ssize(scores)));
-            error = std::max(
-                error, sum_error(size, magnitude) + kFunctionError * std::fabs(scores.back()));
+            const std::int64_t at = first + std::ssize(scores);
+            dot -= slopes[head] * static_cast<double>(position - at);
+            if (!p.score_hook.empty()) dot = hooked_score(dot, head, position, at);
+            error = std::max(error, sum_error(size, magnitude) + kFunctionError * std::fabs(dot));
+            scores.push_back(!p.mask_hook.empty() && hook_hides(head, at) ? -kInf : dot);
           }
           append_average(scores, values, error, y);
         }
@@ -281,6 +284,12 @@ void fill_attention(Table& t) {
   }
   add({}, with(Batch{{5}, {2}, 2, 2}.for_attention(t), 0, t.random({2, 16})));
   add({}, Batch{{3}, {0}}.for_attention(t));
+  for (const Batch& batch : {Batch{{0, 125, 300}, {11, 6, 1}, 4, 2}, Batch{{700}, {1}, 3, 1, 32}}) {
+    const Inputs inputs = with(batch.for_attention(t), 5, t.random(kF32, {batch.heads}, 0, 0.2));
+    add({.soft_cap = 2, .score_hook = kScoreHook}, inputs);
+    add({.mask_hook = kMaskHook}, inputs);
+    add({.window = 1, .score_hook = kScoreHook, .mask_hook = kMaskHook}, inputs);
+  }
   // The pages before a window may have been given back.
   add({.window = 9},
       with(Batch{{40}, {1}}.for_attention(t), 2, from_integers(kI32, {1, 3}, {-1, 99, 0})));
