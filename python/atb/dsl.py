@@ -153,7 +153,7 @@ class KernelBuilder(_atb.BaseKernelBuilder):
     def vector(
         self, begin: _Operand, end: _Operand, step: int = 1, name: str = "j"
     ) -> Iterator[Value]:
-        """The same result, by vector instructions if it holds only stores, or one more such loop."""
+        """The same result, as vector instructions if it holds just stores, or one such loop."""
         yield from _once(self._vector(begin, end, step, name))
 
     def groups(

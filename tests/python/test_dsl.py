@@ -104,8 +104,10 @@ def test_operators_mean_what_they_do_in_python():
 
 
 def test_a_function_gives_names_params_and_outputs():
+    half = np.float32(0.5)
+
     @dsl.operation
-    def affine(x, /, y, gain=2, *, shift=np.float32(0.5)):
+    def affine(x, /, y, gain=2, *, shift=half):
         return np.float32(1) * x * gain + shift, dsl.cast(y, "i32")
 
     assert [each.name for each in affine.info.inputs] == ["x", "y"]
@@ -189,7 +191,7 @@ def test_a_bad_hook_names_the_cause():
         dsl.hook(lambda score, *_: score - dsl.max(score))
     with pytest.raises(atb.Error, match="mask_hook: it gives f32, but must give bool"):
         atb.Operation("Attention", mask_hook=dsl.hook(lambda score, *_: score))
-    with pytest.raises(atb.Error, match="score_hook: .*'row' is unknown"):
+    with pytest.raises(atb.Error, match=r"score_hook: .*'row' is unknown"):
         atb.Operation("PagedAttention", score_hook="v1: score + row")
 
 

@@ -84,7 +84,7 @@ def test_a_cache_that_others_can_write_is_refused(cache):
 
 def test_a_missing_or_failing_compiler_is_a_clear_error(cache, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(atb.Error, match="there is no C compiler.*ATB_CC"):
+    with pytest.raises(atb.Error, match=r"there is no C compiler.*ATB_CC"):
         kernel().compile()
     assert kernel().run([np.float32([1, 2])])[0].tolist() == [3, 6]
     monkeypatch.setenv("ATB_CC", "absent")
@@ -126,12 +126,12 @@ print(operation.validate([np.float32([1])]).message.rpartition(": ")[2])
 @pytest.mark.usefixtures("cache")
 def test_a_failed_save_leaves_nothing(tmp_path):
     folder = tmp_path / "out"
-    with pytest.raises(atb.Error, match="cannot write in .*out"):
+    with pytest.raises(atb.Error, match=r"cannot write in .*out"):
         kernel(type="my.Triple").save_plugin(folder / "lib.so")
     folder.mkdir()
-    with pytest.raises(atb.Error, match="cannot write .*out"):
+    with pytest.raises(atb.Error, match=r"cannot write .*out"):
         kernel(type="my.Triple").save_plugin(folder)
-    with pytest.raises(atb.Error, match="'dsl.<lambda>' must be"):
+    with pytest.raises(atb.Error, match=r"'dsl\.<lambda>' must be"):
         kernel().save_plugin(folder / "lib.so")
     assert not list(folder.iterdir())
     assert not list(tmp_path.glob(".*"))

@@ -212,7 +212,8 @@ def test_constants_are_copied(wrap):
 def test_params_take_python_and_numpy_values():
     assert atb.Operation("Transpose", perm=np.array([1, 0])).params == {"perm": [1, 0]}
     attention = atb.Operation("Attention", heads=np.int32(2), causal=np.True_, scale=1)
-    assert attention.params == {"heads": 2, "kv_heads": 0, "causal": True, "scale": 1.0}
+    defaults = {"kv_heads": 0, "score_hook": "", "mask_hook": ""}
+    assert attention.params == {"heads": 2, "causal": True, "scale": 1.0, **defaults}
     assert repr(ADD) == "atb.Operation('Elementwise', op='add')"
 
 
