@@ -85,7 +85,7 @@ class GraphWriter {
     if (const auto found = tensors_.find(id); found != tensors_.end()) return found->second;
     std::string name = core::cat(expr::to_string(node.op), " ", id);
     while (std::ranges::count(param_.inputs, name) + std::ranges::count(param_.outputs, name) != 0)
-      name += "'";
+      name += '\'';
     if (wishes_.contains(id)) name = wishes_[id];
     if (is_matmul(node.op)) {
       std::vector<std::string> operands{tensor_of(node.args[0]), tensor_of(node.args[1])};

@@ -17,26 +17,24 @@ using runtime::Values;
 /// The machine code, with the kernel's own names and messages.
 class CompiledOperator final : public runtime::Operator {
  public:
-  CompiledOperator(std::shared_ptr<const Operator> kernel, std::shared_ptr<const Operator> plugin)
-      : kernel_(std::move(kernel)), plugin_(std::move(plugin)) {}
+  CompiledOperator(std::shared_ptr<const Operator> kernel, std::shared_ptr<const Operator> plugin,
+                   std::vector<std::string> notes)
+      : kernel_(std::move(kernel)), plugin_(std::move(plugin)), notes_(std::move(notes)) {}
 
   const OperationInfo& info() const override { return kernel_->info(); }
   Params params() const override { return kernel_->params(); }
   std::vector<TensorDesc> infer(Values inputs) const override { return kernel_->infer(inputs); }
   void lower(runtime::Builder& builder, Values inputs,
              std::span<runtime::Value> outputs) const override {
+    for (const std::string& note : notes_) builder.note(note);
     plugin_->lower(builder, inputs, outputs);
   }
 
  private:
   std::shared_ptr<const Operator> kernel_;
   std::shared_ptr<const Operator> plugin_;
+  std::vector<std::string> notes_;
 };
-
-std::shared_ptr<const compiler::Routine> finished(
-    const std::shared_ptr<const Kernel::State>& state) {
-  return {state, &state->finished};
-}
 
 void check_sizes(const compiler::Routine& routine) {
   compiler::for_each_stmt(routine.body, [](const compiler::Stmt& stmt) {
@@ -47,6 +45,19 @@ void check_sizes(const compiler::Routine& routine) {
                " elements and integers, in ", expr::kMaxNodes - 2,
                " operations; compute a part with let");
   });
+}
+
+/// The C compiler's time grows with the copies that it makes.
+void check_unrolling(const compiler::Block& block, std::int64_t copies = 1) {
+  constexpr std::int64_t kMostCopies = 256;
+  if (copies > kMostCopies) {
+    core::fail(ErrorCode::kLimitExceeded, "nested unrolled loops may have ", kMostCopies,
+               " iterations together, but have ", copies, "; unroll fewer, or split them");
+  }
+  for (const compiler::Stmt& stmt : block) {
+    const bool unrolled = stmt.is_loop(compiler::LoopKind::kUnrolled);
+    check_unrolling(stmt.body, unrolled ? copies * stmt.ranges[0].most().value_or(1) : copies);
+  }
 }
 
 }  // namespace
@@ -64,13 +75,14 @@ std::shared_ptr<Kernel> make_kernel(compiler::Routine routine, const Params& par
     compiler::check_names(info);
     Kernel::State state{routine, compiler::after_passes(routine)};
     check_sizes(state.finished);
+    check_unrolling(state.finished.body);
     return std::make_shared<Kernel>(std::make_shared<const Kernel::State>(std::move(state)),
                                     ops::with_defaults(info, params));
   });
 }
 
 Kernel::Kernel(std::shared_ptr<const State> state, const Params& params)
-    : Operation(compiler::make_routine_operator(finished(state), params)),
+    : Operation(compiler::make_routine_operator({state, &state->finished}, params)),
       state_(std::move(state)) {}
 
 std::shared_ptr<Kernel> Kernel::with_params(const Params& params) const {
@@ -78,8 +90,13 @@ std::shared_ptr<Kernel> Kernel::with_params(const Params& params) const {
 }
 
 std::shared_ptr<Operation> Kernel::checked(std::uint64_t seed) const {
-  return std::make_shared<Operation>(
-      compiler::make_routine_operator(finished(state_), params(), compiler::Checking{seed}));
+  const core::DefaultFloatMode mode;
+  // An array's other half would hide what an iteration leaves unwritten.
+  compiler::Routine routine = state_->written;
+  for (compiler::Array& array : routine.arrays) array.double_buffered = false;
+  return std::make_shared<Operation>(compiler::make_routine_operator(
+      std::make_shared<const compiler::Routine>(compiler::after_passes(std::move(routine))),
+      params(), compiler::Checking{seed}));
 }
 
 std::vector<Listing> Kernel::listings() const {
@@ -103,7 +120,8 @@ std::shared_ptr<Operation> Kernel::compile(const Context& context) const {
     const std::filesystem::path library =
         compiler::compile(source(), core::choose_isa(context.isa()));
     return std::make_shared<Operation>(std::make_shared<CompiledOperator>(
-        implementation(), plugins::open_operator(library, info().type, params())));
+        implementation(), plugins::open_operator(library, info().type, params()),
+        state_->finished.notes));
   });
 }
 

@@ -108,7 +108,8 @@ Array KernelBuilder::input(std::string name, std::string_view signature) {
   return {recorder_, id};
 }
 
-Array KernelBuilder::output(std::string name, DataType dtype, const std::vector<Value>& shape) {
+Array KernelBuilder::output(const std::string& name, DataType dtype,
+                            const std::vector<Value>& shape) {
   return {recorder_,
           recorder_->routine().add_array(array_of(*recorder_, name, Role::kOutput, dtype, shape))};
 }
@@ -118,7 +119,7 @@ Value KernelBuilder::param(std::string name, double default_value) {
       {.name = std::move(name), .role = Role::kParam, .default_value = default_value})});
 }
 
-Array KernelBuilder::local(std::string name, DataType dtype, const std::vector<Value>& shape,
+Array KernelBuilder::local(const std::string& name, DataType dtype, const std::vector<Value>& shape,
                            bool double_buffered) {
   compiler::Array array = array_of(*recorder_, name, Role::kLocal, dtype, shape);
   array.double_buffered = double_buffered;
@@ -152,8 +153,8 @@ Scope KernelBuilder::when(const Value& condition) {
 }
 
 Value KernelBuilder::let(const Value& value, std::string name) {
-  const DataType type = value.term()->type;
   if (value.term()->kind == Term::Kind::kNumber) return value;
+  const DataType type = as_element(value).term()->type;
   if (type == DataType::kI64) return recorder_->value_of(recorder_->let(value, std::move(name)));
   Compute computed = recorder_->compute(value, type);
   const Access kept{recorder_->declare({.name = std::move(name), .dtype = type})};

@@ -26,9 +26,9 @@ std::int64_t next_id() {
 }
 
 void expect_integer(const Value& value, std::string_view what) {
-  if (value.term()->type == DataType::kI64 || as_index(value)) return;
-  refuse(what, " must be an integer",
-         value.term()->type == DataType::kNone ? "" : "; cast it first");
+  const DataType type = as_element(value).term()->type;
+  if (type == DataType::kI64 || as_index(value)) return;
+  refuse(what, " must be an integer", type == DataType::kNone ? "" : "; cast it first");
 }
 
 }  // namespace
@@ -97,7 +97,7 @@ Compute Recorder::compute(const Value& value, DataType type) {
     return result.expr.input(result.operands.size() - 1);
   });
   const bool is_number = value.term()->kind == Term::Kind::kNumber;
-  const Value typed = is_number ? cast(value, type) : value;
+  const Value typed = is_number ? cast(value, type) : as_element(value);
   translate(typed);
   return typed.term()->type == type ? result : Compute::cast(std::move(result), type);
 }
@@ -208,6 +208,11 @@ void Recorder::close(std::int64_t scope) noexcept {
     Open closed = std::move(open_.back());
     open_.pop_back();
     try {
+      if (closed.stmt.kind == Stmt::Kind::kIf && closed.stmt.body.empty()) {
+        refuse(
+            "a condition holds no statement; a kernel has no break or continue, so put what "
+            "they would skip under the opposite condition");
+      }
       // The next iteration would read what this one stores.
       for (const ArrayId id : closed.read_early) {
         if (closed.stmt.kind == Stmt::Kind::kFor && written_at_[id] > closed.opened_at)

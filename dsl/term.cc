@@ -17,21 +17,14 @@ bool is_number(const Value& value) { return value.term()->kind == Kind::kNumber;
 }  // namespace
 
 Value make_value(Term term) {
-  bool in_formula = false;
   for (const Value& value : term.args) {
     const Term& arg = *value.term();
     term.depth = std::max(term.depth, arg.depth + 1);
-    if (arg.builder == 0) {
-      in_formula = in_formula || (arg.kind != Kind::kNumber && arg.type == DataType::kNone);
-      continue;
-    }
+    if (arg.builder == 0) continue;
     if (term.builder != 0 && term.builder != arg.builder) {
       core::refuse("the values belong to two different kernel builders");
     }
     term.builder = arg.builder;
-  }
-  if (in_formula && term.builder != 0) {
-    core::refuse("a formula's input or param is combined with a value of a kernel builder");
   }
   if (term.depth > kMaxDepth) {
     core::fail(ErrorCode::kLimitExceeded, "a value may be at most ", kMaxDepth, " operations deep");
@@ -73,6 +66,19 @@ Id Translator::operator()(const Value& value) {
   return ids_[&term] = id;
 }
 
+Id Translator::typed_like(const Value& weak, Id like) {
+  const Term& term = *weak.term();
+  const Id id = (*this)(weak);
+  if (term.node.op != Op::kWhere || !is_number(term.args[1]) || !is_number(term.args[2])) {
+    return expr_.apply(Op::kLike, {id, like});
+  }
+  // A choice between numbers can be an integer too.
+  const Id condition = expr_[id].args[0];
+  return expr_.apply(Op::kWhere,
+                     {condition, expr_.constant_like(term.args[1].term()->node.value, like),
+                      expr_.constant_like(term.args[2].term()->node.value, like)});
+}
+
 Id Translator::applied(const Term& term) {
   expr::Node node = term.node;
   const std::size_t conditions = expr::condition_count(node.op);
@@ -93,7 +99,7 @@ Id Translator::applied(const Term& term) {
       id = like ? expr_.constant_like(arg.node.value, node.args.at(*like))
                 : expr_.constant(arg.node.value, DataType::kF32);
     } else if (arg.is_weak && like && !term.args[*like].term()->is_weak) {
-      id = expr_.apply(Op::kLike, {id, node.args.at(*like)});
+      id = typed_like(term.args[i], node.args.at(*like));
     }
   }
   return expr_.append(node);

@@ -46,6 +46,10 @@ struct Term {
 /// Fills in what follows from its arguments. Throws if they do not go together.
 Value make_value(Term term);
 
+/// The value with the kernel builder's types, if it is made of numbers alone and so has none yet.
+/// Throws for a part of a formula.
+Value as_element(const Value& value);
+
 /// The index that an integer of the kernel builder is, if it is linear.
 std::optional<compiler::Index> as_index(const Value& value);
 Value index_value(const compiler::Index& index, std::int64_t builder);
@@ -64,6 +68,8 @@ class Translator {
 
  private:
   expr::Id applied(const Term& term);
+  /// A weak value, with the type of another.
+  expr::Id typed_like(const Value& weak, expr::Id like);
 
   expr::Expr& expr_;
   std::function<expr::Id(const Term&)> leaf_;

@@ -49,6 +49,21 @@ std::optional<compiler::Index> linear(Op op, const std::vector<Value>& args) {
   return std::nullopt;
 }
 
+/// A cast in the kernel builder, whose result is widened again.
+Value converted(const Value& x, DataType to) {
+  const auto convert = [](const Value& from, DataType type) {
+    if (from.term()->type == type) return from;
+    return make_value({.kind = Kind::kApplied,
+                       .node = {.op = Op::kCast, .to = type},
+                       .args = {from},
+                       .type = type});
+  };
+  const DataType wide = core::is_float(to)     ? DataType::kF32
+                        : core::is_integer(to) ? DataType::kI64
+                                               : to;
+  return convert(is_number(x) ? cast(x, to) : convert(x, to), wide);
+}
+
 /// In the kernel builder, a bool gives way to an integer, and both to a float.
 Value promoted(Op op, std::vector<Value> args) {
   const std::int64_t builder = make_value({.args = args}).term()->builder;
@@ -67,12 +82,27 @@ Value promoted(Op op, std::vector<Value> args) {
   std::vector<DataType> types;
   for (Value& arg : args) {
     if (types.size() >= conditions && (is_number(arg) || type_of(arg) != common))
-      arg = cast(arg, common);
+      arg = converted(arg, common);
     types.push_back(type_of(arg));
   }
   const DataType type = expr::result_type(expr::Expr::of(op), types);
   return make_value(
       {.kind = Kind::kApplied, .node = {.op = op}, .args = std::move(args), .type = type});
+}
+
+Value as_element(const Value& value, std::map<const Term*, Value>& done) {
+  const Term& term = *value.term();
+  if (is_number(value) || in_builder(value)) return value;
+  if (term.type != DataType::kNone) return converted(value, term.type);
+  if (term.kind != Kind::kApplied || !expr::has_text_form(term.node.op)) {
+    refuse("a part of a formula is combined with a value of a kernel builder");
+  }
+  if (const auto found = done.find(&term); found != done.end()) return found->second;
+  std::vector<Value> args = term.args;
+  for (Value& arg : args) arg = as_element(arg, done);
+  const Value result =
+      term.node.op == Op::kCast ? converted(args[0], term.node.to) : promoted(term.node.op, args);
+  return done.emplace(&term, result).first->second;
 }
 
 std::optional<Value> folded(Op op, const std::vector<Value>& args) {
@@ -124,6 +154,11 @@ Value reduced(Op op, const Value& x, const std::vector<std::int64_t>& axes, bool
 
 }  // namespace
 
+Value as_element(const Value& value) {
+  std::map<const Term*, Value> done;
+  return as_element(value, done);
+}
+
 Value::Value(double number) : Value(make_value({.node = {.value = number}})) {}
 
 Value Value::integer(std::int64_t number) {
@@ -174,8 +209,10 @@ Value call(std::string_view function, const std::vector<Value>& arguments) {
   if (info->op == Op::kPow) {
     if (auto power = simple_power(arguments[0], arguments[1])) return *power;
   }
-  return std::ranges::any_of(arguments, in_builder) ? promoted(info->op, arguments)
-                                                    : applied({.op = info->op}, arguments);
+  if (std::ranges::none_of(arguments, in_builder)) return applied({.op = info->op}, arguments);
+  std::vector<Value> elements = arguments;
+  for (Value& element : elements) element = as_element(element);
+  return promoted(info->op, std::move(elements));
 }
 
 Value cast(const Value& x, DataType to) {
@@ -189,17 +226,7 @@ Value cast(const Value& x, DataType to) {
                        .args = {typed_number(number(x), from)},
                        .type = to});
   }
-  if (!in_builder(x)) return applied({.op = Op::kCast, .to = to}, {x});
-  const auto convert = [](const Value& from, DataType type) {
-    if (from.term()->type == type) return from;
-    return make_value({.kind = Kind::kApplied,
-                       .node = {.op = Op::kCast, .to = type},
-                       .args = {from},
-                       .type = type});
-  };
-  return convert(convert(x, to), core::is_float(to)     ? DataType::kF32
-                                 : core::is_integer(to) ? DataType::kI64
-                                                        : to);
+  return in_builder(x) ? converted(x, to) : applied({.op = Op::kCast, .to = to}, {x});
 }
 
 Value broadcast(const Value& x, const Value& like) {

@@ -27,10 +27,10 @@ class ATB_API Element : public Value {
  public:
   Element(const Element&) = default;
   ~Element() = default;
-  // NOLINTBEGIN(misc-unconventional-assign-operator): they record a store, and change nothing here.
+  // NOLINTBEGIN(misc-unconventional-assign-operator,bugprone-*): they only record a store.
   void operator=(const Value& value) &&;
   void operator=(const Element& value) && { std::move(*this) = static_cast<const Value&>(value); }
-  // NOLINTEND(misc-unconventional-assign-operator)
+  // NOLINTEND(misc-unconventional-assign-operator,bugprone-*)
   void operator+=(const Value& value) && { std::move(*this) = *this + value; }
 
  private:
@@ -95,18 +95,19 @@ class ATB_API KernelBuilder {
   /// The signature is like "f32[m, 64]" or "bf16[..., n]". A name is one size in all inputs.
   Array input(std::string name, std::string_view signature);
   /// The shape may be computed from the inputs' sizes. The kernel must write every element.
-  Array output(std::string name, DataType dtype, const std::vector<Value>& shape);
+  Array output(const std::string& name, DataType dtype, const std::vector<Value>& shape);
   Value param(std::string name, double default_value = 0);
   /// Unwritten memory that lasts to the end of its scope. Within a group or a worker, each has its
   /// own. A double-buffered one lies directly in a `loop`, and is filled by copies before it is
   /// read.
-  Array local(std::string name, DataType dtype, const std::vector<Value>& shape,
+  Array local(const std::string& name, DataType dtype, const std::vector<Value>& shape,
               bool double_buffered = false);
 
   /// The counter goes from `begin` in steps, while it is below `end`. The name is for listings.
   [[nodiscard]] Scope loop(const Value& begin, const Value& end, std::int64_t step = 1,
                            std::string name = "i");
-  /// The same result, by vector instructions if it holds only stores, or one more such loop.
+  /// The same, by vector instructions if it holds only stores, or one more such loop. Only a sum of
+  /// floats can tell, by its rounding.
   [[nodiscard]] Scope vector(const Value& begin, const Value& end, std::int64_t step = 1,
                              std::string name = "j");
   /// Iterations that run at once, on cores or GPU groups. None may touch what another writes.
@@ -115,6 +116,7 @@ class ATB_API KernelBuilder {
   /// The same within a group. What follows the loop sees all that they wrote.
   [[nodiscard]] Scope workers(const Value& begin, const Value& end, std::int64_t step = 1,
                               std::string name = "w");
+  /// A `break` or `continue` cannot depend on it, since they act on the code that records.
   [[nodiscard]] Scope when(const Value& condition);
 
   /// Computes a value here and once, so that it outlasts stores to what it reads.

@@ -144,29 +144,31 @@ def min(x: Value, axes: _Axes = None, *, keep_dims: bool = False) -> Value:
 class KernelBuilder(_atb.BaseKernelBuilder):
     """Records an operator as explicit loops. Python runs the body of each of its loops once."""
 
+    _left_early = False
+
     def loop(
         self, begin: _Operand, end: _Operand, step: int = 1, name: str = "i"
     ) -> Iterator[Value]:
         """The counter goes from `begin` in steps, while it is below `end`."""
-        yield from _once(self._loop(begin, end, step, name))
+        yield from self._once(self._loop(begin, end, step, name))
 
     def vector(
         self, begin: _Operand, end: _Operand, step: int = 1, name: str = "j"
     ) -> Iterator[Value]:
-        """The same result, as vector instructions if it holds just stores, or one such loop."""
-        yield from _once(self._vector(begin, end, step, name))
+        """The same, as vector instructions if it holds just stores, or one such loop."""
+        yield from self._once(self._vector(begin, end, step, name))
 
     def groups(
         self, begin: _Operand, end: _Operand, step: int = 1, name: str = "g"
     ) -> Iterator[Value]:
         """Iterations that run at once, on cores. None may touch what another writes."""
-        yield from _once(self._groups(begin, end, step, name))
+        yield from self._once(self._groups(begin, end, step, name))
 
     def workers(
         self, begin: _Operand, end: _Operand, step: int = 1, name: str = "w"
     ) -> Iterator[Value]:
         """The same within a group. What follows the loop sees all that they wrote."""
-        yield from _once(self._workers(begin, end, step, name))
+        yield from self._once(self._workers(begin, end, step, name))
 
     @contextlib.contextmanager
     def when(self, condition: _Operand) -> Iterator[None]:
@@ -174,7 +176,18 @@ class KernelBuilder(_atb.BaseKernelBuilder):
         with contextlib.closing(self._when(condition)):
             yield
 
+    def build(self) -> Kernel:
+        if self._left_early:
+            raise Error(
+                "a loop of the kernel builder was left early, but a kernel has no break or return; "
+                "put what they would skip under `when`"
+            )
+        return super().build()
 
-def _once(scope: _atb.Scope) -> Iterator[Value]:
-    with contextlib.closing(scope):
-        yield scope.counter
+    def _once(self, scope: _atb.Scope) -> Iterator[Value]:
+        with contextlib.closing(scope):
+            try:
+                yield scope.counter
+            except GeneratorExit:
+                self._left_early = True
+                raise

@@ -20,6 +20,7 @@ constexpr auto kInfixes = std::to_array<Infix>({
     {"__sub__", "__rsub__", "sub"},
     {"__mul__", "__rmul__", "mul"},
     {"__truediv__", "__rtruediv__", "div"},
+    {"__floordiv__", "__rfloordiv__", "floor_div"},
     {"__mod__", "__rmod__", "mod"},
     {"__pow__", "__rpow__", "pow"},
     {"__and__", "__rand__", "and"},
@@ -34,9 +35,6 @@ constexpr auto kInfixes = std::to_array<Infix>({
 });
 
 Value operand(nb::handle given) { return to_value(given, "an operand"); }
-
-/// Rounded down, as Python's is.
-Value floor_divide(const Value& a, const Value& b) { return (a - a % b) / b; }
 
 [[noreturn]] void refuse_python_use(const Value& /*self*/) {
   throw Error(
@@ -60,11 +58,7 @@ void bind_value(nb::module_& module) {
         [function](const Value& b, nb::handle a) { return dsl::call(function, {operand(a), b}); },
         nb::arg().none());
   }
-  value
-      .def("__floordiv__", [](const Value& a, nb::handle b) { return floor_divide(a, operand(b)); })
-      .def("__rfloordiv__",
-           [](const Value& b, nb::handle a) { return floor_divide(operand(a), b); })
-      .def("__matmul__", [](const Value& a, nb::handle b) { return dsl::matmul(a, operand(b)); })
+  value.def("__matmul__", [](const Value& a, nb::handle b) { return dsl::matmul(a, operand(b)); })
       .def("__neg__", [](const Value& a) { return -a; })
       .def("__invert__", [](const Value& a) { return !a; })
       .def("__abs__", &dsl::abs)
@@ -85,6 +79,7 @@ Value reduce(nb::handle x, nb::handle axes, nb::handle keep_dims) {
     list.push_back(*one);
   } else if (!axes.is_none()) {
     list = to_integers(axes, "axes");
+    if (list.empty()) return operand(x);  // As in NumPy. To C++ it would mean all.
   }
   return kReduce(operand(x), list, to_flag(keep_dims, "keep_dims"));
 }
@@ -152,9 +147,10 @@ void bind_dsl_values(nb::module_& module) {
             if (PyCallable_Check(function.ptr()) == 0)
               refuse_type(function, "the hook", "a function");
             return to_str(dsl::hook([&](Value score, Value head, Value query, Value key) {
-              return to_value(
-                  function(std::move(score), std::move(head), std::move(query), std::move(key)),
-                  "the hook's result");
+              const nb::object result =
+                  function(std::move(score), std::move(head), std::move(query), std::move(key));
+              const Value value = to_value(result, "the hook's result");
+              return PyBool_Check(result.ptr()) ? dsl::cast(value, DataType::kBool) : value;
             }));
           },
           any);

@@ -124,6 +124,7 @@ class AutoScheduler {
     const Group group = group_of(root, axes.back());
     const Scheduler scheduler(pipeline_, pipeline_.name_of(stage));
     std::vector<std::string> outer;
+    outer.reserve(axes.size());
     for (std::size_t at = 0; at < axes.size(); ++at) outer.push_back(stage.loops[at].name);
 
     // No size's name has a space, so these are free.

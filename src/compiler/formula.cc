@@ -49,8 +49,11 @@ class ShapeRules {
     for (const Id arg : expr::args_of(node).subspan(1)) {
       std::optional<Shape> both = broadcast(shape, shapes_[arg]);
       if (!both) {
-        refuse_pair(node, shape, shapes_[arg],
-                    "they do not broadcast: from the last axis, sizes must be the same or 1");
+        const bool open = is_open(shape) || is_open(shapes_[arg]);
+        refuse_pair(
+            node, shape, shapes_[arg],
+            core::cat("they do not broadcast: from the last axis, sizes must be the same or 1",
+                      open ? ", and '...' may meet only '...' or no axis" : ""));
       }
       shape = std::move(*both);
     }
@@ -144,6 +147,7 @@ OperationInfo info_of(const Formula& formula) {
 
 std::string to_string(const Formula& formula) {
   std::vector<std::string> names;
+  names.reserve(formula.inputs.size() + formula.params.size());
   for (const std::string& name : formula.inputs) names.push_back(core::escape(name));
   for (const Formula::Param& param : formula.params) names.push_back(core::escape(param.name));
   // kLike says only what the types will.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/names.h"
 #include "core/fail.h"
 #include "core/shapes.h"
 #include "gemm/matrix_tile.h"
@@ -234,8 +235,9 @@ void Instruction::check(const Frame& frame, const Counts& counts) const {
   if (least >= 0 && greatest < axis_size_) return;
   const Wide outside = std::clamp<Wide>(least < 0 ? least : greatest, INT64_MIN, INT64_MAX);
   core::fail(ErrorCode::kOutOfRange, "index ", static_cast<std::int64_t>(outside),
-             " is out of bounds for axis ", stmt_.axis, " of ",
-             core::quote(routine_.arrays[stmt_.target.array].name), ", whose size is ", axis_size_);
+             " is out of bounds for ",
+             describe_axis(routine_.arrays[stmt_.target.array], stmt_.axis), ", whose size is ",
+             axis_size_);
 }
 
 }  // namespace atb::compiler

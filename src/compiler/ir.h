@@ -58,7 +58,8 @@ struct Array {
   /// An output of the same shape, whose part under the windows is free until the last read.
   ArrayId lies_in = kNoArray;
   bool double_buffered = false;
-  std::int32_t slot = -1;  ///< Of a local array, once it is allocated.
+  bool has_halves = false;  ///< Double buffering has given it its first axis.
+  std::int32_t slot = -1;   ///< Of a local array, once it is allocated.
 };
 
 /// Memory for local arrays that are never alive at once. It is as large as the largest.

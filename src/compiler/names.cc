@@ -92,6 +92,11 @@ std::string describe(const Routine& routine, const Shape& shape) {
   return "[" + text + "]";
 }
 
+std::string describe_axis(const Array& array, std::size_t axis) {
+  return core::cat("axis ", array.has_halves && axis > 0 ? axis - 1 : axis, " of ",
+                   core::quote(array.name));
+}
+
 std::string describe(const Routine& routine, const Array& array) {
   return core::cat(array.dtype, describe(routine, array.shape));
 }

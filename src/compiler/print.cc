@@ -100,7 +100,7 @@ class Printer {
   }
 
   std::string access(const Access& element) const {
-    const std::string at = names_.list(element.at);
+    std::string at = names_.list(element.at);
     if (element.array == kNoArray) return at;
     return at.empty() ? names_.array(element.array)
                       : cat(names_.array(element.array), "[", at, "]");

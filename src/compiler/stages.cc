@@ -68,19 +68,29 @@ Access element_at(const Routine& routine, ArrayId id, std::span<const Index> pos
 }
 
 bool is_costly(Op op) {
-  return op == Op::kDiv || op == Op::kMod || op == Op::kPow || op == Op::kExpNonpositive ||
-         (op >= Op::kReciprocal && op <= Op::kErf) || (op >= Op::kGelu && op <= Op::kSigmoid);
+  return op == Op::kDiv || op == Op::kFloorDiv || op == Op::kMod || op == Op::kPow ||
+         op == Op::kExpNonpositive || (op >= Op::kReciprocal && op <= Op::kErf) ||
+         (op >= Op::kGelu && op <= Op::kSigmoid);
+}
+
+/// As the GEMM does with f16 and bf16, when a formula runs with no kernel.
+void round_around_product(Node& node, Expr& expr) {
+  if (node.op != Op::kMatmul) return;
+  for (Id& arg : std::span(node.args).first(2)) arg = expr.apply(Op::kNarrow, {arg});
+  node = {.op = Op::kNarrow, .args = {expr.append(node)}};
 }
 
 class Cutter {
  public:
-  Cutter(const Formula& formula, Routine routine) : pipeline_{std::move(routine), {}} {
+  Cutter(Formula formula, Routine routine) : pipeline_{std::move(routine), {}} {
+    formula.become(expr::simplify(formula.expr, round_around_product));
     for (const Formula::Param& param : formula.params) {
       pipeline_.routine.add_array(
           {.name = param.name, .role = Array::Role::kParam, .default_value = param.default_value});
     }
     const std::vector<DataType> types = Inferred(formula.expr, pipeline_.routine).types;
     std::vector<DataType> inputs;
+    inputs.reserve(pipeline_.routine.arrays.size());
     for (const Array& array : pipeline_.routine.arrays) inputs.push_back(array.dtype);
     expr::Rewritten plain = expr::spell_out(formula.expr, inputs);
     for (const auto& [name, id] : formula.outputs) {
@@ -160,8 +170,10 @@ class Cutter {
         }
       }
     }
-    for (auto user = users.rbegin(); user != users.rend(); ++user) {
-      const Id id = user->first;
+    // From the inputs on, so that each sees the cuts below it.
+    std::set<Id> needed;
+    for (const auto& [id, stages] : users) needed.insert(id);
+    for (const Id id : needed) {
       const expr::Extract part = part_of(id, id);
       if (part.leaves.size() <= kMostLeaves && part.expr.nodes().size() <= kMostNodes) continue;
       for (const Id arg : expr::args_of(expr_[id])) {

@@ -45,7 +45,8 @@ std::string read_file(const fs::path& path) {
   return text.str();
 }
 
-void write_file(const fs::path& path, std::string_view text, std::ios::openmode mode = {}) {
+void write_file(const fs::path& path, std::string_view text,
+                std::ios::openmode mode = std::ios::trunc) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
   std::ofstream file(path, std::ios::binary | mode);

@@ -156,8 +156,8 @@ class Program::Compiler {
     const bool floats = type == DataType::kF32;
     if (!floats) {
       program_.slow_reason_ = "integers are computed by plain loops";
-    } else if (op == Op::kMod || op == Op::kPow) {
-      program_.slow_reason_ = "mod and pow call the C library for each element";
+    } else if (op == Op::kFloorDiv || op == Op::kMod || op == Op::kPow) {
+      program_.slow_reason_ = "floor_div, mod and pow call the C library for each element";
     }
     const auto& table = floats ? kernels::float_kernels(isa_) : kernels::integer_kernels(type);
     return emit({.compute = table.*info_of(op).kernel, .args = args}, result, free_register());

@@ -36,6 +36,7 @@ enum class Op : std::uint8_t {
   kFloor, kCeil, kRound, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kSin, kCos, kTanh, kErf,
   kIsNan, kIsInf,
   kRelu, kGelu, kGeluTanh, kGeluQuick, kSilu, kSigmoid,
+  kFloorDiv,
   // clang-format on
 
   // The text form lacks the rest.

@@ -64,6 +64,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::kGeluQuick, "gelu_quick", 1, kFloat, &Kernels::gelu_quick},
     {Op::kSilu, "silu", 1, kFloat, &Kernels::silu},
     {Op::kSigmoid, "sigmoid", 1, kFloat, &Kernels::sigmoid},
+    {Op::kFloorDiv, "floor_div", 2, kNumber, &Kernels::floor_div},
     {Op::kExpNonpositive, "exp_nonpositive", 1, kFloat, &Kernels::exp_nonpositive},
     {Op::kLike, "like", 2, kFloat},
     {Op::kBroadcast, "broadcast", 2, kAny},
@@ -132,8 +133,8 @@ DataType type_of(const Node& node, std::span<const DataType> types) {
     const bool floats = core::is_float(types[args[0]]) && core::is_float(types[args[1]]);
     if (floats) return types[args[node.op == Op::kLike ? 1 : 0]];
     if (node.op == Op::kLike) {
-      core::refuse("a param is combined with a value of type ", types[args[1]],
-                   ", but params are floats; cast one of the two");
+      core::refuse("a param, or a function of numbers, is combined with a value of type ",
+                   types[args[1]], ", but those are floats; cast one of the two");
     }
   }
   if (node.op == Op::kWhere) {

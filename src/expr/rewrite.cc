@@ -150,12 +150,12 @@ Extract extract(const Expr& expr, Id result, const std::function<bool(Id)>& is_l
   }
   Extract part;
   std::vector<Id> ids(static_cast<std::size_t>(result) + 1);
-  for (auto id = needed.rbegin(); id != needed.rend(); ++id) {
-    if (ends_at(*id)) {
-      ids[*id] = part.expr.input(part.leaves.size());
-      part.leaves.push_back(*id);
+  for (const Id id : std::vector(needed.rbegin(), needed.rend())) {
+    if (ends_at(id)) {
+      ids[id] = part.expr.input(part.leaves.size());
+      part.leaves.push_back(id);
     } else {
-      ids[*id] = part.expr.append(renumbered(expr[*id], ids));
+      ids[id] = part.expr.append(renumbered(expr[id], ids));
     }
   }
   return part;

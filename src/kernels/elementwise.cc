@@ -86,6 +86,12 @@ void apply_to_each(const ConstTile* args, Tile out, std::int64_t rows, std::int6
   }
 }
 
+// In double, where a quotient below 2^29 cannot round up to a whole number.
+float floor_divide(float a, float b) {
+  const auto quotient = static_cast<float>(std::floor(double{a} / double{b}));
+  return std::isinf(b) && std::isfinite(a) && a * b < 0 ? -1 : quotient;
+}
+
 float modulo(float a, float b) {
   const float remainder = std::fmod(a, b);
   if (remainder == 0) return std::copysign(0.0F, b);
@@ -139,6 +145,7 @@ constexpr ElementwiseKernels kFloatKernels{
     .sub = kBinary<sub>,
     .mul = kBinary<mul>,
     .div = kBinary<divide>,
+    .floor_div = apply_to_each<floor_divide>,
     .mod = apply_to_each<modulo>,
     .pow = apply_to_each<power>,
     .min = kBinary<minimum>,

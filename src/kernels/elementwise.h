@@ -16,7 +16,7 @@ using ElementwiseKernel = void (*)(const ConstTile* args, Tile out, std::int64_t
 
 /// Null where the op does not take the type.
 struct ElementwiseKernels {
-  ElementwiseKernel add{}, sub{}, mul{}, div{}, mod{}, pow{}, min{}, max{};
+  ElementwiseKernel add{}, sub{}, mul{}, div{}, floor_div{}, mod{}, pow{}, min{}, max{};
   ElementwiseKernel equal{}, not_equal{}, less{}, less_equal{}, greater{}, greater_equal{};
   ElementwiseKernel where{}, neg{}, abs{}, sign{}, square{};
   ElementwiseKernel logical_and{}, logical_or{}, logical_xor{}, logical_not{}, is_nan{}, is_inf{};
@@ -25,7 +25,8 @@ struct ElementwiseKernels {
   ElementwiseKernel relu{}, gelu{}, gelu_tanh{}, gelu_quick{}, silu{}, sigmoid{};
 };
 
-/// Every element is an f32, and a truth value is 1.0 or +0.0. All are vectorised but mod and pow.
+/// Every element is an f32, and a truth value is 1.0 or +0.0. All are vectorised but floor_div,
+/// mod and pow.
 const ElementwiseKernels& float_kernels(core::Isa isa);
 
 /// Every element has the integer type `type`, except that a truth value is a bool.

@@ -72,6 +72,10 @@ struct Integer {
     return remainder != 0 && negative(remainder) != negative(b) ? add(remainder, b) : remainder;
   }
 
+  static T floor_div(T a, T b) {
+    return mod(a, b) != 0 && negative(a) != negative(b) ? sub(div(a, b), 1) : div(a, b);
+  }
+
   static T pow(T base, T exponent) {
     if (negative(exponent) && base != 1 && !minus_one(base)) return 0;
     T result = 1;
@@ -94,6 +98,7 @@ struct Integer {
       .sub = kLoop<sub>,
       .mul = kLoop<mul>,
       .div = kLoop<div>,
+      .floor_div = kLoop<floor_div>,
       .mod = kLoop<mod>,
       .pow = kLoop<pow>,
       .min = kLoop<min>,

@@ -353,7 +353,7 @@ constexpr MicroKernel in_place(core::Isa isa, float cycles) {
   constexpr Source kSource = kKind == WeightKind::kInt4Groups ? Source::kNibbles : Source::kBytes;
   constexpr bool kDecodes =
       kSource == Source::kNibbles || Dot::kForm == RowForm::kWords || Dot::kSigned;
-  constexpr float kVectors = kPanelWidth / Dot::kLanes;
+  constexpr float kVectors = float{kPanelWidth} / Dot::kLanes;
   constexpr float kLoads = kVectors * steps_per_run(Dot::kForm);
   constexpr float kFlush = kKind >= WeightKind::kInt8Groups ? 1.5F
                            : kKind == WeightKind::kInt8     ? 0.6F
@@ -372,7 +372,7 @@ constexpr MicroKernel in_place(core::Isa isa, float cycles) {
 template <class Dot, WeightKind kKind>
 constexpr MicroKernel staged(core::Isa isa, float cycles) {
   constexpr Source kSource = kKind == WeightKind::kInt4Groups ? Source::kNibbles : Source::kBytes;
-  constexpr float kLoads = kPanelWidth / Dot::kLanes * steps_per_run(Dot::kForm);
+  constexpr float kLoads = float{kPanelWidth} / Dot::kLanes * steps_per_run(Dot::kForm);
   MicroKernel kernel = in_place<Dot, kKind>(isa, cycles);
   kernel.strip = &strip<Dot, kKind, Source::kUnpacked, kMaxRows<Dot>>;
   kernel.cost.strip -= kLoads * 0.15F;
@@ -404,7 +404,7 @@ constexpr auto integer_kernels(core::Isa isa, float cycles) {
 template <class Dot>
 constexpr auto bf16_kernels(core::Isa isa) {
   const auto row = [isa](WeightKind kind, auto* unpack) -> MicroKernel {
-    constexpr float kLoads = kPanelWidth / Dot::kLanes * steps_per_run(Dot::kForm);
+    constexpr float kLoads = float{kPanelWidth} / Dot::kLanes * steps_per_run(Dot::kForm);
     return {isa,
             kind,
             Dot::kForm,

@@ -13,7 +13,7 @@ using enum DataType;
 
 /// A kernel from x [n] to y [n].
 class Builder : public testing::Test {
- protected:
+ public:
   testing::AssertionResult gives(const Doubles& in, const Doubles& out) const {
     return always_gives(*k.build(), {floats({std::ssize(in)}, in)},
                         {floats({std::ssize(in)}, out)});
@@ -126,6 +126,58 @@ TEST_F(Builder, CheckingFindsAReadOfUnwrittenMemory) {
     y(i) = t(1, 2);
   }
   EXPECT_TRUE(checking_finds({"'t'[1, 2] is read before it is written"}));
+}
+
+TEST_F(Builder, CheckingFindsWhatAShortCopyLeavesOfADoubleBuffer) {
+  for (const Value& i : k.loop(0, n)) {
+    const Array t = k.local("t", kF32, {2}, true);
+    k.copy(t(0), x(0), {select(i < 2, 2, 1)});
+    y(i) = t(1);
+  }
+  EXPECT_TRUE(checking_finds({"'t'[1] is read before it is written"}));
+}
+
+TEST_F(Builder, ADoubleBufferKeepsItsAxesInMessages) {
+  for (const Value& i : k.loop(0, n)) {
+    const Array t = k.local("t", kF32, {2}, true);
+    k.copy(t(0), x(0), {2});
+    y(i) = t(i);
+  }
+  for (const auto& way :
+       {std::shared_ptr<Operation>(k.build()), k.build()->compile(usual_context())}) {
+    EXPECT_TRUE(throws_error([&] { way->run({floats({3}, {1})}, usual_context()); },
+                             {"index 2", "axis 0 of 't'"}, ErrorCode::kOutOfRange));
+  }
+}
+
+TEST_F(Builder, TakesFunctionsOfNumbersAlone) {
+  const Value three = k.let(7) % 4;
+  for (const Value& i : k.loop(0, n)) {
+    y(i) = dsl::tanh(0) + dsl::cast(2, kF16) * 3 * x(i) + dsl::cast(200, kU8) * 2 + x(three - 3);
+  }
+  EXPECT_TRUE(gives({1, 2}, {407, 413}));
+}
+
+TEST_F(Builder, AParamIsNoMatrix) {
+  const Value x1 = k.param("x1", 2);
+  for (const Value& i : k.loop(0, n)) y(i) = 0;
+  const Array sums = k.local("sums", kF32, {2, 2});
+  for (const Value& i : k.loop(0, 4)) sums(i / 2, i % 2) = 0;
+  for (const Value& row : k.loop(0, 2)) {
+    for (const Value& term : k.loop(0, n)) {
+      for (const Value& col : k.loop(0, 2)) sums(row, col) += x(term) * x1;
+    }
+  }
+  y(0) = sums(1, 1);
+  EXPECT_TRUE(gives({1, 2, 3}, {12, 0, 0}));
+}
+
+TEST_F(Builder, RefusesAConditionWithNoStatement) {
+  for (const Value& i : k.loop(0, n)) {
+    if (const auto skip = k.when(x(i) < 0)) continue;
+    y(i) = x(i);
+  }
+  EXPECT_TRUE(throws_error([&] { k.build(); }, {"no break or continue"}));
 }
 
 TEST_F(Builder, CheckingFindsAnOutputLeftUnwritten) {

@@ -69,6 +69,7 @@ Wide integer_op(Op op, DataType type, Wide a, Wide b) {
     case kSub: return a - b;
     case kMul: return a * b;
     case kDiv: return b == 0 ? 0 : a / b;
+    case kFloorDiv: return b == 0 ? 0 : (a - integer_op(kMod, type, a, b)) / b;
     case kMod: return b == 0 ? 0 : (a % b + b) % b;
     case kPow: return power(type, a, b);
     case kMin: case kAnd: return std::min(a, b);

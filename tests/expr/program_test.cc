@@ -149,8 +149,8 @@ TEST(Program, IntegerArithmeticIsDefinedAtTheEndsOfEveryType) {
     const Integers ends{~top, ~top + 1, -7, -2, -1, 0, 1, 2, 3, top};
     const Tensor a = broadcast_to(from_integers(type, {10, 1}, ends), {10, 10});
     const Tensor b = from_integers(type, {10, 10}, ends);
-    for (const Op op : {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMod, Op::kPow, Op::kLess,
-                        Op::kNeg, Op::kAbs, Op::kSign, Op::kSquare}) {
+    for (const Op op : {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kFloorDiv, Op::kMod, Op::kPow,
+                        Op::kLess, Op::kNeg, Op::kAbs, Op::kSign, Op::kSquare}) {
       expect_as_interpreted(Expr::of(op), {a, b}, {10, 10});
     }
   }

@@ -23,7 +23,7 @@ struct Settings {
 Doubles probabilities(const Doubles& logits, const Settings& s) {
   Integers order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t i) { return logits[i]; });
+  std::ranges::sort(order, {}, [&](std::int64_t i) { return std::pair(-logits[i], i); });
   if (s.top_k > 0 && s.top_k < std::ssize(order)) order.resize(s.top_k);
   const auto weight = [&](std::int64_t i) {
     return std::exp((logits[i] - logits[order[0]]) / s.temperature);

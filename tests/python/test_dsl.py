@@ -103,6 +103,76 @@ def test_operators_mean_what_they_do_in_python():
         np.testing.assert_array_equal(found[name], expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.float32])
+def test_floor_division_matches_numpy_at_the_ends(dtype):
+    if dtype == np.float32:
+        x = np.float32([9, 1, -3.3, 0, -0.0, np.nan, *(100 * random(500))])
+        y = np.float32([0.3, 0, np.inf, -np.inf, *random(50)])
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        x = y = np.array([low, low + 1, max(low, -3), max(low, -1), 0, 1, 3, 7, high], dtype)
+    with np.errstate(all="ignore"):
+        expected = x[:, None] // y
+    formula = dsl.operation(lambda x, y: x // y)
+    name = f"{x.dtype.kind}{8 * x.itemsize}"
+    for way in formula, *ways(formula.kernel(x=f"{name}[m, 1]", y=f"{name}[n]")):
+        np.testing.assert_array_equal(way.run([x[:, None], y])[0], expected, strict=True)
+
+
+def test_halves_are_rounded_around_a_product_however_it_runs():
+    formula = dsl.operation(lambda x, w: (x + 1) @ w - 2048)
+    x, w = np.float16([[2048, 0], [2048, 2], [60000, 60000]]), np.ones((2, 1), np.float16)
+    for way in formula, *ways(formula.kernel(x="f16[m, k]", w="f16[k, n]")):
+        assert way.run([x, w])[0].tolist() == [[0], [4], [np.inf]]
+
+
+def test_a_choice_between_numbers_takes_the_type_that_it_meets():
+    formula = dsl.operation(lambda x: dsl.select(x > 1, 2**24 + 1, 0) + x)
+    assert formula.run([np.array([1, 2])])[0].tolist() == [1, 2**24 + 3]
+    assert formula.run([np.float32([0.5])])[0].tolist() == [0.5]
+
+
+def test_no_axes_reduce_nothing():
+    x = random(2, 3)
+    np.testing.assert_array_equal(dsl.operation(lambda x: dsl.sum(x, ())).run([x])[0], x)
+
+
+def test_a_loop_cannot_be_left_early():
+    k = dsl.KernelBuilder("k")
+    x, y = k.input("x", "f32[4]"), k.output("y", "f32", [4])
+    for i in k.loop(0, 4):
+        with k.when(x[i] < 0):
+            y[i] = 0
+            break
+    with pytest.raises(atb.Error, match="no break"):
+        k.build()
+
+
+def test_compiling_keeps_the_reason_for_a_plain_loop():
+    k = dsl.KernelBuilder("k")
+    x, y = k.input("x", "f32[4]"), k.output("y", "f32", [4])
+    for i in k.vector(0, 4):
+        y[i] = x[i * i % 4]
+    for way in k.build(), k.build().compile():
+        assert "not vectorised" in way.setup([random(4)]).explain()
+
+
+def test_a_tile_takes_no_more_memory_than_its_tensor():
+    s = dsl.operation(lambda x: (x + 1).named("t") * 2).schedule(x="f32[m, n]")
+    s["y"].tile("m", "n", 2**20, 2**20)
+    s["t"].compute_at("y", "n_tile")
+    x = random(2, 3)
+    for way in ways(s.build()):
+        np.testing.assert_array_equal(way.run([x])[0], (x + 1) * 2)
+
+
+def test_nested_unrolling_is_limited():
+    s = dsl.operation(lambda x: x + 1).schedule(x="f32[m, n]")
+    s["y"].tile("m", "n", 64, 64).unroll("m").unroll("n")
+    with pytest.raises(atb.Error, match="256 iterations together, but have 4096"):
+        s.build()
+
+
 def test_a_function_gives_names_params_and_outputs():
     half = np.float32(0.5)
 
@@ -184,6 +254,12 @@ def test_attention_hooks_match_numpy(isa, queries, keys):
     (y,) = paged.run([q, cache, *where], context=context)
     np.testing.assert_allclose(y, expected, atol=5e-6)
     np.testing.assert_array_equal(paged.run([q[-1:], cache, *where], context=context)[0], y[-1:])
+
+
+def test_a_mask_hook_may_be_constant():
+    x = random(3, 8)
+    (y,) = atb.Operation("Attention", mask_hook=dsl.hook(lambda *_: True)).run([x, x, x])
+    np.testing.assert_array_equal(y, atb.Operation("Attention").run([x, x, x])[0])
 
 
 def test_a_bad_hook_names_the_cause():

@@ -53,6 +53,10 @@ ATB_INLINE int64_t atb_mod(int64_t a, int64_t b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+ATB_INLINE int64_t atb_floor_div(int64_t a, int64_t b) {
+  return atb_div(a, b) - (atb_mod(a, b) != 0 && (a < 0) != (b < 0));
+}
+
 ATB_INLINE int64_t atb_pow(int64_t base, int64_t exponent) {
   int64_t result = exponent >= 0 || base == 1 || base == -1;
   for (uint64_t rest = (uint64_t)exponent; rest != 0; rest >>= 1, base *= base) {
@@ -128,6 +132,10 @@ ATB_INLINE float atb_max_f32(float a, float b) { return -atb_min_f32(-a, -b); }
 /* For reductions, which leave the sign of a zero to their order. */
 ATB_INLINE float atb_reduce_min_f32(float a, float b) { return (b < a) | (b != b) ? b : a; }
 ATB_INLINE float atb_reduce_max_f32(float a, float b) { return (b > a) | (b != b) ? b : a; }
+
+ATB_INLINE float atb_floor_div_f32(float a, float b) {
+  return isinf(b) && isfinite(a) && a * b < 0 ? -1 : (float)floor((double)a / b);
+}
 
 ATB_INLINE float atb_mod_f32(float a, float b) {
   const float rest = fmodf(a, b);

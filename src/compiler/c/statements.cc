@@ -216,7 +216,7 @@ class StatementWriter {
     at_first(stmt, [&] {
       out_.line("ATB_TRY(atb_check(call, ", extremes[0], ", ", extremes[1], ", ",
                 names_.index(array.shape[stmt.axis]), ", ",
-                string_literal(cat("axis ", stmt.axis, " of ", core::quote(array.name))), "));");
+                string_literal(describe_axis(array, stmt.axis)), "));");
     });
   }
 

@@ -44,6 +44,7 @@ class Splitter {
       if (array.shape.size() == kMaxRank) refuse(core::cat("it has ", kMaxRank, " axes already"));
       array.shape.insert(array.shape.begin(), 2);
       array.double_buffered = false;
+      array.has_halves = true;
       before.push_back(Stmt::local(id));
     }
     const Range range = loop_.ranges[0];
@@ -77,20 +78,21 @@ class Splitter {
     Block rest;
     std::set<Var> needed;
     std::set<ArrayId> filled_later;
-    for (auto stmt = loop_.body.rbegin(); stmt != loop_.body.rend(); ++stmt) {
-      if (stmt->kind == Kind::kLocal && arrays_.contains(stmt->target.array)) continue;
-      const Uses uses(*stmt);
+    for (; !loop_.body.empty(); loop_.body.pop_back()) {
+      const Stmt& stmt = loop_.body.back();
+      if (stmt.kind == Kind::kLocal && arrays_.contains(stmt.target.array)) continue;
+      const Uses uses(stmt);
       const bool is_fill = any_in(uses.writes, arrays_);
-      if ((is_fill && stmt->kind != Kind::kAsync) || any_in(uses.reads, filled_later)) {
+      if ((is_fill && stmt.kind != Kind::kAsync) || any_in(uses.reads, filled_later)) {
         refuse("only copies may write to it, directly in its loop and before it is read");
       }
-      if (is_fill || (stmt->kind == Kind::kLet && needed.contains(stmt->var))) {
+      if (is_fill || (stmt.kind == Kind::kLet && needed.contains(stmt.var))) {
         if (any_in(uses.reads, changing)) refuse("what it is filled from is written in its loop");
         needed.insert(uses.variables.begin(), uses.variables.end());
         filled_later.insert(uses.writes.begin(), uses.writes.end());
-        fills.insert(fills.begin(), *stmt);
+        fills.insert(fills.begin(), stmt);
       }
-      if (!is_fill) rest.insert(rest.begin(), *stmt);
+      if (!is_fill) rest.insert(rest.begin(), stmt);
     }
     loop_.body = std::move(rest);
     return fills;

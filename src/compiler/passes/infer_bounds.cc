@@ -7,6 +7,9 @@
 namespace atb::compiler {
 namespace {
 
+/// A constant size makes better code. A larger one shrinks where the tensor is smaller than a tile.
+constexpr std::int64_t kLargestFixedSize = 512;
+
 /// Keeps those of `bounds` that `others` has too but for the constant, and takes the looser.
 void keep_common(std::vector<Index>& bounds, const std::vector<Index>& others, bool upper) {
   std::vector<Index> common;
@@ -67,8 +70,16 @@ class Inference {
     visit(routine_.body);
     for (const auto& [size, counts] : sizes_) {
       const auto fixed = std::ranges::find_if(counts, &Index::is_constant);
-      if (fixed != counts.end() && (!size->is_constant() || fixed->constant() < size->constant())) {
-        *size = std::max<std::int64_t>(fixed->constant(), 0);
+      if (fixed == counts.end()) continue;
+      const std::int64_t most = std::max<std::int64_t>(fixed->constant(), 0);
+      if (size->is_constant()) {
+        *size = std::min(most, size->constant());
+      } else if (most <= kLargestFixedSize) {
+        *size = most;
+      } else {
+        const Var least = routine_.add_variable("size", Variable::Kind::kDerived);
+        routine_.prologue.push_back(Stmt::let(least, Compute::least({*size, most})));
+        *size = Index::of(least);
       }
     }
   }

@@ -15,12 +15,13 @@ bool is_adjacent(const Access& access, Var var) {
          std::ranges::count_if(access.at, [&](const Index& at) { return at.uses(var); }) == 1;
 }
 
-/// True for c += a * b on arrays of f32, where neither factor is in c's.
+/// True for c += a * b on arrays of f32 that have axes, where neither factor is in c's.
 bool is_product(const Routine& routine, const Stmt& stmt) {
   return stmt.combine == expr::Op::kAdd && stmt.ranges.empty() &&
          stmt.value.expr == expr::Expr::of(expr::Op::kMul) &&
          std::ranges::all_of(stmt.value.operands, [&](const Access& operand) {
-           return routine.type_of(operand) == DataType::kF32 && operand.array != stmt.target.array;
+           return routine.type_of(operand) == DataType::kF32 && !operand.at.empty() &&
+                  operand.array != stmt.target.array;
          });
 }
 

@@ -22,7 +22,8 @@ Outputs top_k(const TopKParam& param, const Inputs& in) {
     const auto at = [&](std::int64_t i) { return x[from.starts[g] + from.members[i]]; };
     Integers order(from.members.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](std::int64_t a, std::int64_t b) {
+    std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
+      if (!less(at(a), at(b)) && !less(at(b), at(a))) return a < b;
       return param.smallest ? less(at(a), at(b)) : less(at(b), at(a));
     });
     for (std::size_t i = 0; i < to.members.size(); ++i) {
