@@ -56,9 +56,8 @@ class Problem(ABC):
 
     def arrays(self) -> tuple[Arrays, Any]:
         *inputs, (_, output) = self.shapes().items()
-        return {name: random_array(shape, i) for i, (name, shape) in enumerate(inputs)}, aligned(
-            output
-        )
+        arrays = {name: random_array(shape, i) for i, (name, shape) in enumerate(inputs)}
+        return arrays, aligned(output)
 
     def contestants(self) -> Iterator[Contestant]:
         yield Contestant(ATB, "", partial(_atb, self))

@@ -22,8 +22,7 @@ using Role = compiler::Array::Role;
 compiler::Array array_of(Recorder& recorder, const std::string& name, Role role, DataType dtype,
                          const std::vector<Value>& shape) {
   return core::on_behalf_of(quote(name), [&] {
-    if (dtype < DataType::kBool || dtype > DataType::kF32)
-      refuse("kernels do not compute in ", dtype);
+    if (!compiler::computes_in(dtype)) refuse("kernels do not compute in ", dtype);
     if (shape.size() > kMaxRank) refuse("it has more than ", kMaxRank, " axes");
     compiler::Array array{name, role, dtype};
     for (const Value& size : shape) array.shape.push_back(recorder.size(size));
@@ -153,7 +152,7 @@ Scope KernelBuilder::when(const Value& condition) {
 }
 
 Value KernelBuilder::let(const Value& value, std::string name) {
-  if (value.term()->kind == Term::Kind::kNumber) return value;
+  if (is_number(value)) return value;
   const DataType type = as_element(value).term()->type;
   if (type == DataType::kI64) return recorder_->value_of(recorder_->let(value, std::move(name)));
   Compute computed = recorder_->compute(value, type);

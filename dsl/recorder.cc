@@ -96,8 +96,7 @@ Compute Recorder::compute(const Value& value, DataType type) {
     result.operands.push_back(operand.access);
     return result.expr.input(result.operands.size() - 1);
   });
-  const bool is_number = value.term()->kind == Term::Kind::kNumber;
-  const Value typed = is_number ? cast(value, type) : as_element(value);
+  const Value typed = is_number(value) ? cast(value, type) : as_element(value);
   translate(typed);
   return typed.term()->type == type ? result : Compute::cast(std::move(result), type);
 }
@@ -106,7 +105,7 @@ Index Recorder::index(const Value& value, std::string_view what) {
   expect_integer(value, what);
   const std::optional<Index> linear = as_index(value);
   if (!linear) return let(value, "at");
-  if (value.term()->kind != Term::Kind::kNumber) check_scope(*value.term());
+  if (!is_number(value)) check_scope(*value.term());
   return *linear;
 }
 

@@ -12,8 +12,6 @@ using expr::Id;
 using expr::Op;
 using Kind = Term::Kind;
 
-bool is_number(const Value& value) { return value.term()->kind == Kind::kNumber; }
-
 }  // namespace
 
 Value make_value(Term term) {

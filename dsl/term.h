@@ -43,6 +43,8 @@ struct Term {
   std::int64_t read_at = 0;  ///< The builder's clock when the element was named.
 };
 
+inline bool is_number(const Value& value) { return value.term()->kind == Term::Kind::kNumber; }
+
 /// Fills in what follows from its arguments. Throws if they do not go together.
 Value make_value(Term term);
 

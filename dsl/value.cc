@@ -15,7 +15,6 @@ using core::refuse;
 using expr::Op;
 using Kind = Term::Kind;
 
-bool is_number(const Value& value) { return value.term()->kind == Kind::kNumber; }
 bool in_builder(const Value& value) { return value.term()->builder != 0; }
 double number(const Value& value) { return value.term()->node.value; }
 
@@ -216,7 +215,7 @@ Value call(std::string_view function, const std::vector<Value>& arguments) {
 }
 
 Value cast(const Value& x, DataType to) {
-  if (to < DataType::kBool || to > DataType::kF32)
+  if (!compiler::computes_in(to))
     refuse("cannot cast to ", to, ", since kernels do not compute in it");
   if (is_number(x)) {
     const DataType from = x.term()->is_integer ? DataType::kI64 : DataType::kF32;

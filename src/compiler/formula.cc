@@ -49,7 +49,7 @@ class ShapeRules {
     for (const Id arg : expr::args_of(node).subspan(1)) {
       std::optional<Shape> both = broadcast(shape, shapes_[arg]);
       if (!both) {
-        const bool open = is_open(shape) || is_open(shapes_[arg]);
+        const bool open = routine_.is_open(shape) || routine_.is_open(shapes_[arg]);
         refuse_pair(
             node, shape, shapes_[arg],
             core::cat("they do not broadcast: from the last axis, sizes must be the same or 1",
@@ -61,8 +61,6 @@ class ShapeRules {
   }
 
  private:
-  bool is_open(const Shape& shape) const { return !shape.empty() && routine_.is_leading(shape[0]); }
-
   [[noreturn]] void refuse_pair(const Node& node, const Shape& a, const Shape& b,
                                 std::string_view why) const {
     refuse(expr::to_string(node.op), " got the shapes ", describe(routine_, a), " and ",
@@ -72,8 +70,8 @@ class ShapeRules {
   std::optional<Shape> broadcast(Shape a, Shape b) const {
     if (a.size() < b.size()) std::swap(a, b);
     // The axes of "..." are not known, so nothing else may lie among them.
-    if (is_open(b) && a.size() > b.size()) return std::nullopt;
-    if (a.size() == b.size() && is_open(a) != is_open(b)) return std::nullopt;
+    if (routine_.is_open(b) && a.size() > b.size()) return std::nullopt;
+    if (a.size() == b.size() && routine_.is_open(a) != routine_.is_open(b)) return std::nullopt;
     for (std::size_t axis = 0; axis < b.size(); ++axis) {
       Index& size = a[a.size() - b.size() + axis];
       if (size == Index(1)) size = b[axis];
@@ -85,7 +83,8 @@ class ShapeRules {
   Shape reduced(const Node& node, const Shape& from) const {
     const std::vector<bool> folded = reduced_axes(node, from.size());
     const bool counts_from_first = node.axes >> kMaxRank != 0;
-    if (is_open(from) && (counts_from_first || (folded[0] && (node.axes != 0 || node.keep_dims)))) {
+    if (routine_.is_open(from) &&
+        (counts_from_first || (folded[0] && (node.axes != 0 || node.keep_dims)))) {
       refuse(expr::to_string(node.op), " got the shape ", describe(routine_, from),
              ", so it must count its axes from the last and leave out '...', or keep no axis");
     }
@@ -101,8 +100,8 @@ class ShapeRules {
     const auto batch = [](const Shape& shape) {
       return Shape(shape.begin(), shape.end() - std::min<std::ptrdiff_t>(std::ssize(shape), 2));
     };
-    if ((is_open(a) && (a.size() == 1 || (a.size() == 2 && b.size() > 2))) ||
-        (is_open(b) && b.size() <= 2)) {
+    if ((routine_.is_open(a) && (a.size() == 1 || (a.size() == 2 && b.size() > 2))) ||
+        (routine_.is_open(b) && b.size() <= 2)) {
       refuse_pair(node, a, b, "'...' may stand only for the batch, or for rows by one matrix");
     }
     const bool k_is_last = b.size() == 1 || node.transpose_b;
@@ -132,12 +131,8 @@ bool Formula::has(bool (*kind)(Op)) const {
 }
 
 OperationInfo info_of(const Formula& formula) {
-  std::vector<DataType> types;
-  for (auto i = static_cast<int>(DataType::kBool); i <= static_cast<int>(DataType::kF32); ++i) {
-    types.push_back(static_cast<DataType>(i));
-  }
   OperationInfo info{.type = formula.name};
-  for (const std::string& name : formula.inputs) info.inputs.push_back({name, types});
+  for (const std::string& name : formula.inputs) info.inputs.push_back({name, computed_types()});
   for (const auto& [name, value] : formula.params) {
     info.params.push_back({name, ParamType::kFloat, value});
   }
@@ -210,10 +205,7 @@ std::vector<bool> reduced_axes(const Node& node, std::size_t rank) {
 }
 
 Inferred::Inferred(const Expr& expr, const Routine& routine) : types(expr.nodes().size()) {
-  std::vector<DataType> inputs;
-  inputs.reserve(routine.arrays.size());
-  for (const Array& array : routine.arrays) inputs.push_back(array.dtype);
-  expr::infer_types(expr, inputs, types);
+  expr::infer_types(expr, routine.array_types(), types);
   const ShapeRules rules(routine, shapes);
   for (const Node& node : expr.nodes()) shapes.push_back(rules.of(node));
 }

@@ -39,6 +39,14 @@ expr::Id join(Compute& whole, const Compute& part) {
 
 }  // namespace
 
+std::vector<DataType> computed_types() {
+  std::vector<DataType> types;
+  for (auto i = static_cast<int>(DataType::kBool); computes_in(static_cast<DataType>(i)); ++i) {
+    types.push_back(static_cast<DataType>(i));
+  }
+  return types;
+}
+
 bool Access::uses(Var var) const { return any_uses(at, var); }
 
 Compute Compute::of(Access access) {
@@ -135,6 +143,13 @@ std::vector<ArrayId> Routine::arrays_of(Array::Role role) const {
     if (arrays[id].role == role) ids.push_back(id);
   }
   return ids;
+}
+
+std::vector<DataType> Routine::array_types() const {
+  std::vector<DataType> types;
+  types.reserve(arrays.size());
+  for (const Array& array : arrays) types.push_back(array.dtype);
+  return types;
 }
 
 DataType Routine::type_of(const Access& access) const {

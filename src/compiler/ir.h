@@ -30,6 +30,12 @@ inline constexpr ArrayId kNoArray = -1;
 
 using Shape = std::vector<Index>;
 
+/// The types that formulas and kernels take.
+constexpr bool computes_in(DataType type) {
+  return type >= DataType::kBool && type <= DataType::kF32;
+}
+std::vector<DataType> computed_types();
+
 struct Variable {
   enum class Kind : std::uint8_t {
     kSize,     ///< Of an axis of an input.
@@ -171,6 +177,9 @@ struct Routine {
 
   std::vector<ArrayId> arrays_of(Array::Role role) const;
   bool is_leading(const Index& size) const { return leading && size == Index::of(*leading); }
+  /// True if the shape starts with "...".
+  bool is_open(const Shape& shape) const { return !shape.empty() && is_leading(shape[0]); }
+  std::vector<DataType> array_types() const;
   DataType type_of(const Access& access) const;
   std::vector<DataType> operand_types(const Compute& value) const;
 };

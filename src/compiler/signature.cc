@@ -23,9 +23,9 @@ std::string_view trimmed(std::string_view text) {
 
 DataType read_type(std::string_view name) {
   std::vector<std::string> known;
-  for (auto i = static_cast<int>(DataType::kBool); i <= static_cast<int>(DataType::kF32); ++i) {
-    if (to_string(static_cast<DataType>(i)) == name) return static_cast<DataType>(i);
-    known.emplace_back(to_string(static_cast<DataType>(i)));
+  for (const DataType type : computed_types()) {
+    if (to_string(type) == name) return type;
+    known.emplace_back(to_string(type));
   }
   refuse("the type is ", quote(name), ", but must be ", core::one_of(known));
 }
@@ -124,7 +124,7 @@ void Sizes::bind(const Array& array, const runtime::Value& input,
     refuse("input ", runtime::describe(input), " must have the shape ",
            describe(routine_, array.shape), detail);
   };
-  const bool open = !array.shape.empty() && routine_.is_leading(array.shape[0]);
+  const bool open = routine_.is_open(array.shape);
   const std::size_t fixed = array.shape.size() - (open ? 1 : 0);
   if (open ? input.rank() < fixed : input.rank() != fixed) mismatch("");
   const Dims leading = core::sub_dims(input.shape, 0, input.rank() - fixed);
@@ -164,7 +164,7 @@ std::vector<TensorDesc> Sizes::outputs() const {
   for (const ArrayId id : routine_.arrays_of(Role::kOutput)) {
     const Array& array = routine_.arrays[id];
     const Dims merged = shape(id);
-    const bool open = !merged.empty() && routine_.is_leading(array.shape[0]);
+    const bool open = routine_.is_open(array.shape);
     Dims dims = open ? leading_ : Dims();
     for (std::size_t axis = open ? 1 : 0; axis < merged.size(); ++axis)
       dims.push_back(merged[axis]);

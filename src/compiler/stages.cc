@@ -89,9 +89,7 @@ class Cutter {
           {.name = param.name, .role = Array::Role::kParam, .default_value = param.default_value});
     }
     const std::vector<DataType> types = Inferred(formula.expr, pipeline_.routine).types;
-    std::vector<DataType> inputs;
-    inputs.reserve(pipeline_.routine.arrays.size());
-    for (const Array& array : pipeline_.routine.arrays) inputs.push_back(array.dtype);
+    const std::vector<DataType> inputs = pipeline_.routine.array_types();
     expr::Rewritten plain = expr::spell_out(formula.expr, inputs);
     for (const auto& [name, id] : formula.outputs) {
       outputs_.push_back({name, expr::restore_type(plain.expr, inputs, plain.ids[id], types[id])});

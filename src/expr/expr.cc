@@ -61,9 +61,7 @@ Id Expr::splice(const Expr& other, std::span<const Id> inputs) {
   // By index, since `other` may be this expression.
   std::vector<Id> ids(other.nodes_.size());
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    Node node = other.nodes_[i];
-    for (Id& arg : std::span(node.args).first(arity(node.op))) arg = ids[arg];
-    if (node.op == Op::kConstant && node.to == DataType::kNone) node.like = ids[node.like];
+    const Node node = renumbered(other.nodes_[i], ids);
     ids[i] = node.op == Op::kInput ? inputs[node.input] : append(node);
   }
   return ids.back();

@@ -33,6 +33,17 @@ inline std::span<const Id> args_of(const Node& node) {
   return std::span(node.args).first(info_of(node.op).arity);
 }
 
+inline bool takes_type_from_node(const Node& node) {
+  return node.op == Op::kConstant && node.to == DataType::kNone;
+}
+
+/// With ids[i] in place of each earlier node i that it refers to.
+inline Node renumbered(Node node, std::span<const Id> ids) {
+  for (Id& arg : std::span(node.args).first(arity(node.op))) arg = ids[arg];
+  if (takes_type_from_node(node)) node.like = ids[node.like];
+  return node;
+}
+
 /// How many of an op's first arguments are conditions, and so bool.
 std::size_t condition_count(Op op);
 

@@ -19,16 +19,6 @@ namespace {
 bool is_half(DataType type) { return core::is_float(type) && type != DataType::kF32; }
 DataType widened(DataType type) { return is_half(type) ? DataType::kF32 : type; }
 
-bool takes_type_from_node(const Node& node) {
-  return node.op == Op::kConstant && node.to == DataType::kNone;
-}
-
-Node renumbered(Node node, std::span<const Id> ids) {
-  for (Id& arg : std::span(node.args).first(arity(node.op))) arg = ids[arg];
-  if (takes_type_from_node(node)) node.like = ids[node.like];
-  return node;
-}
-
 /// The node as a constant, if its arguments are constants and a double holds its value.
 std::optional<Node> folded(const Expr& expr, Node node) {
   if (arity(node.op) == 0 || !is_elementwise(node.op)) return std::nullopt;

@@ -26,10 +26,22 @@ std::string abi_type(DataType type) {
   return "ATB_TYPE_" + name;
 }
 
+/// Those that the block reads or writes.
+std::set<ArrayId> arrays_in(const Block& block) {
+  std::set<ArrayId> ids;
+  for_each_stmt(block, [&](const Stmt& stmt) {
+    for_each_access(stmt, [&](const Access& access, bool /*writes*/) { ids.insert(access.array); });
+  });
+  return ids;
+}
+
 class Generator {
  public:
   explicit Generator(const Routine& routine)
-      : routine_(routine), names_(routine), inputs_(routine.arrays_of(Role::kInput)) {
+      : routine_(routine),
+        names_(routine),
+        inputs_(routine.arrays_of(Role::kInput)),
+        used_(arrays_in(routine.body)) {
     bool has_groups = false;
     for_each_stmt(routine.body,
                   [&](const Stmt& stmt) { has_groups |= stmt.is_loop(LoopKind::kGroups); });
@@ -80,10 +92,6 @@ class Generator {
     names_.forget(outside);
   }
 
-  bool is_open(const Array& array) const {
-    return !array.shape.empty() && routine_.is_leading(array.shape[0]);
-  }
-
   void write_sizes(Writer& out) {
     std::set<Var> known;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
@@ -102,9 +110,7 @@ class Generator {
 
   /// Declares what the block uses and does not declare itself.
   void write_arrays(const Block& block, Writer& out) {
-    const Uses uses(Stmt{.body = block});
-    std::set<ArrayId> used = uses.reads;
-    used.insert(uses.writes.begin(), uses.writes.end());
+    std::set<ArrayId> used = arrays_in(block);
     const auto in_use = [&](ArrayId id) { return used.contains(id); };
     if (std::ranges::any_of(in_workspace_, in_use)) {
       out.line("int64_t atb_at[", routine_.slots.size() + 2, "];");
@@ -149,9 +155,7 @@ class Generator {
         .declare =
             [&](const Stmt& local, Writer& to) {
               // One that nothing uses may have no layout in this function.
-              const Uses uses(Stmt{.body = routine_.body});
-              const ArrayId id = local.target.array;
-              if (uses.reads.contains(id) || uses.writes.contains(id)) declare(id, to);
+              if (used_.contains(local.target.array)) declare(local.target.array, to);
             },
         .run_groups = [&](const Stmt& loop, Writer& to) { write_groups(loop, to); },
     };
@@ -228,9 +232,9 @@ class Generator {
 
   /// The last four arguments of atb_shape.
   std::string shape_arguments(const Array& array) const {
-    if (!is_open(array)) return "NULL, 0, " + counted_list(names_, array.shape);
-    const auto like =
-        std::ranges::find_if(inputs_, [&](ArrayId id) { return is_open(routine_.arrays[id]); });
+    if (!routine_.is_open(array.shape)) return "NULL, 0, " + counted_list(names_, array.shape);
+    const auto like = std::ranges::find_if(
+        inputs_, [&](ArrayId id) { return routine_.is_open(routine_.arrays[id].shape); });
     return cat("call->inputs[", like - inputs_.begin(), "], ",
                routine_.arrays[*like].shape.size() - 1, ", ",
                counted_list(names_, std::span(array.shape).subspan(1)));
@@ -296,6 +300,7 @@ class Generator {
   const Routine& routine_;
   Names names_;
   std::vector<ArrayId> inputs_;
+  std::set<ArrayId> used_;
   std::map<ArrayId, std::int64_t> on_stack_;  ///< With its number of elements.
   std::vector<ArrayId> in_workspace_;
   int tasks_ = 0;
