@@ -36,6 +36,7 @@ atb_add_layer(plugins plugins)
 atb_add_layer(dsl dsl)
 
 target_compile_definitions(atb_core PRIVATE ATB_VERSION="${PROJECT_VERSION}")
+atb_add_schemas(atb_graph)
 atb_register_operators(atb_ops ops/infer)
 atb_embed_headers(atb_compiler atb/plugin.h atb/detail/kernel.h atb/detail/kernel_math.h)
 atb_link_layers(atb)

@@ -1,6 +1,11 @@
-# Highway, Boost and DLPack are used as headers alone, so libatb needs none of them at run time and
-# a cross build needs no libraries for its target.
+# Highway, Boost and DLPack are used as headers alone, so protobuf is the one library that libatb
+# needs at run time, and that a cross build needs for its target.
 find_package(Threads REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/protobuf.cmake)
+if(NOT Protobuf_FOUND OR NOT TARGET protobuf::protoc)
+  message(FATAL_ERROR "atb needs protobuf 3.21 or later and its compiler "
+                      "(Debian: libprotobuf-dev and protobuf-compiler).")
+endif()
 
 add_library(atb_dependencies INTERFACE)
 

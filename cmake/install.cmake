@@ -10,6 +10,7 @@ function(atb_write_package folder package_dir include_dir)
   # A program written for one release works with every later one.
   write_basic_package_version_file(${folder}/atb-config-version.cmake COMPATIBILITY AnyNewerVersion)
   configure_file(${PROJECT_SOURCE_DIR}/plugins/sdk/atb-plugin.cmake ${folder} COPYONLY)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/protobuf.cmake ${folder} COPYONLY)
 endfunction()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/atb)

@@ -29,6 +29,31 @@ function(atb_add_layer name folder)
   set(ATB_LAYERS ${ATB_LAYERS} atb_${name} PARENT_SCOPE)
 endfunction()
 
+# Makes the target atb_proto from the schemas in proto/, and lets `user` include its headers.
+function(atb_add_schemas user)
+  file(GLOB schemas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} proto/*.proto)
+  set(folder ${PROJECT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${folder})
+  add_library(atb_proto OBJECT)
+  foreach(schema IN LISTS schemas)
+    string(REGEX REPLACE "proto$" "pb" stem ${folder}/${schema})
+    add_custom_command(OUTPUT ${stem}.cc ${stem}.h DEPENDS ${schema}
+      COMMAND protobuf::protoc --cpp_out=${folder} ${schema}
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} VERBATIM)
+    target_sources(atb_proto PRIVATE ${stem}.cc)
+    list(APPEND headers ${stem}.h)
+  endforeach()
+  add_custom_target(atb_proto_headers DEPENDS ${headers})
+  add_dependencies(atb_proto atb_proto_headers)
+  add_dependencies(${user} atb_proto_headers)
+  target_include_directories(atb_proto SYSTEM PUBLIC ${folder})
+  target_link_libraries(atb_proto PUBLIC protobuf::libprotobuf)
+  set_target_properties(atb_proto PROPERTIES POSITION_INDEPENDENT_CODE ON
+    CXX_STANDARD 20 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_link_libraries(${user} PRIVATE atb_proto)
+  set(ATB_LAYERS ${ATB_LAYERS} atb_proto PARENT_SCOPE)
+endfunction()
+
 # Writes ops::register_builtins, which calls register_<file> for each .cc file in the folder.
 function(atb_register_operators target folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
@@ -78,7 +103,7 @@ function(atb_link_layers target)
   add_library(${target} ${objects})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${target} PRIVATE protobuf::libprotobuf Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${target} PROPERTIES
     LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -46,6 +46,8 @@ struct Node {
   std::string role{};
   /// The Add that became its bias, if any. That Add took nothing but f32.
   std::string bias_from{};
+  /// `setup` runs it, so its results can decide shapes and it takes no step.
+  bool at_setup = false;
 
   TensorId input(std::size_t i) const { return i < inputs.size() ? inputs[i] : kNone; }
 };

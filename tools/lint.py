@@ -34,7 +34,9 @@ def _layers() -> None:
 
 
 def _clang_tidy() -> None:
-    tidy.check(cmake.configure("dev", *cmake.WITH_EVERYTHING), _cpp_files(".cc"))
+    build = cmake.configure("dev", *cmake.WITH_EVERYTHING)
+    run("cmake", "--build", build, "--target", "atb_proto_headers", chatter=True)
+    tidy.check(build, _cpp_files(".cc"))
 
 
 CHECKS: dict[str, Callable[[], None]] = {

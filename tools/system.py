@@ -60,6 +60,8 @@ BUILD = [
     _header("Highway 1.0.3 or later", "libhwy-dev", "hwy/highway.h"),
     _header("Boost 1.81 or later", "libboost-dev", "boost/url.hpp"),  # New in 1.81.
     _header("DLPack", "libdlpack-dev", "dlpack/dlpack.h"),
+    _header("protobuf 3.21 or later", "libprotobuf-dev", "google/protobuf/message.h"),
+    _program("protobuf's compiler", "protobuf-compiler", "protoc"),
     _file("Python's headers", "python3-dev", Path(sysconfig.get_path("include"), "Python.h")),
 ]
 BENCH = [*BUILD, _header("Google Benchmark", "libbenchmark-dev", "benchmark/benchmark.h")]

@@ -58,6 +58,7 @@ class Reader {
       if (found == ids_.end()) refuse("graph output ", quote(name), kUnknown);
       graph_.outputs.push_back(found->second);
     }
+    graph_.notes = std::move(param.notes);
     return std::move(graph_);
   }
 

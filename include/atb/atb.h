@@ -10,6 +10,7 @@
 #include "atb/gemm.h"
 #include "atb/generator.h"
 #include "atb/graph.h"
+#include "atb/graph_file.h"
 #include "atb/infer_op_params.h"
 #include "atb/kernel.h"
 #include "atb/kernel_builder.h"

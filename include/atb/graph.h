@@ -54,6 +54,8 @@ struct GraphParam {
   /// If false, each node runs alone and as written, into memory of its own. The results are the
   /// same bits. A nested graph's fusion and memory follow the outermost graph's setting.
   bool optimize = true;
+  /// Lines for every plan's explain(), from whatever made the graph.
+  std::vector<std::string> notes{};
 };
 
 /// An operation made of nodes. Whatever does not depend on shapes is done once, here: checking,

@@ -75,6 +75,45 @@ struct QuantizedLinearParam {
   std::optional<std::int64_t> max{};
 };
 
+/// How a sliding window's input is padded.
+enum class Padding : std::uint8_t {
+  kExplicit,   ///< By `pads`.
+  kSameUpper,  ///< So that y has ⌈size / stride⌉ on each axis; an odd element goes at the end.
+  kSameLower,  ///< The same, but it goes at the start.
+};
+
+/// A convolution, without flipping the weight, over 1 to 3 spatial axes padded with zeros.
+/// x [N, C, ...], weight [M, C / groups, ...], bias? [M], each any float type → y [N, M, ...] of
+/// x's type.
+struct ConvParam {
+  static constexpr std::string_view kType = "Conv";
+  std::vector<std::int64_t> strides{};    ///< Empty means ones.
+  std::vector<std::int64_t> dilations{};  ///< Empty means ones.
+  /// Before each spatial axis, and then after each. Empty means zeros.
+  std::vector<std::int64_t> pads{};
+  Padding padding = Padding::kExplicit;
+  std::int64_t groups = 1;
+};
+
+enum class WindowOp : std::uint8_t {
+  kMax,         ///< Float, u8 or i8.
+  kMean,        ///< Float. Of the elements that are not padding.
+  kPaddedMean,  ///< Float. Padding counts as zeros.
+};
+
+/// Pools a window that slides over 1 to 3 spatial axes. x [N, C, ...] → y [N, C, ...] of x's type.
+struct WindowPoolParam {
+  static constexpr std::string_view kType = "WindowPool";
+  WindowOp op = WindowOp::kMax;
+  std::vector<std::int64_t> window{};     ///< Its size on each spatial axis.
+  std::vector<std::int64_t> strides{};    ///< As for Conv.
+  std::vector<std::int64_t> dilations{};  ///< As for Conv.
+  std::vector<std::int64_t> pads{};       ///< As for Conv.
+  Padding padding = Padding::kExplicit;
+  /// Keep a last window that reaches past the padding, if it starts before the end of x.
+  bool ceil = false;
+};
+
 /// y = round(x / scale) + zero_point, with ties to even, saturating, and NaN as the zero point.
 /// x (float), scale (float), zero_point? (of type `to` and scale's shape) → y of x's shape.
 /// scale is one element for the whole tensor, or [size of `axis`]. With a block_size it has x's
@@ -158,20 +197,32 @@ struct CastParam {
 };
 
 enum class ReduceOp : std::uint8_t {
-  kSum,     ///< Float or integer. 0 over no elements.
-  kMean,    ///< Float, or integer rounding towards zero. NaN, or 0, over no elements.
-  kMax,     ///< Float, integer or bool. −∞ or the type's lowest value over no elements.
-  kMin,     ///< Float, integer or bool. +∞ or the type's highest value over no elements.
-  kArgMax,  ///< The first greatest or first NaN, as an i64 row-major position among the reduced
-            ///< axes. An error over no elements.
+  kSum,      ///< Float or integer. 0 over no elements.
+  kMean,     ///< Float, or integer rounding towards zero. NaN, or 0, over no elements.
+  kMax,      ///< Float, integer or bool. −∞ or the type's lowest value over no elements.
+  kMin,      ///< Float, integer or bool. +∞ or the type's highest value over no elements.
+  kArgMax,   ///< The first greatest or first NaN, as an i64 row-major position among the reduced
+             ///< axes. An error over no elements.
+  kArgMin,   ///< The same for the least.
+  kProduct,  ///< Float or integer. 1 over no elements.
 };
 
-/// x → y of x's type (i64 for kArgMax), without the reduced axes.
+/// x, axes? (index [n]; replaces the param) → y of x's type (i64 for kArgMax and kArgMin), without
+/// the reduced axes.
 struct ReduceParam {
   static constexpr std::string_view kType = "Reduce";
   ReduceOp op = ReduceOp::kSum;
   std::vector<std::int64_t> axes{};  ///< Empty means all.
   bool keep_dims = false;            ///< Keep the reduced axes, with size 1.
+};
+
+/// Running sums along an axis. x (float or integer), axis? (index; one element; replaces the param)
+/// → y of x's type and shape.
+struct CumSumParam {
+  static constexpr std::string_view kType = "CumSum";
+  std::int64_t axis = -1;
+  bool exclusive = false;  ///< Each sum leaves out its own element.
+  bool reverse = false;    ///< From the end of the axis.
 };
 
 /// y = exp(x) / Σ exp(x) along `axis`, or its logarithm. x (float) → y of the same type and shape.
@@ -226,6 +277,8 @@ struct PoolingParam {
 /// offsets. mask is bool (true attends) or float (added). It broadcasts to [sequences, heads, Lq,
 /// Lk] and is indexed by position within the sequence, so Lq and Lk are at least the longest
 /// lengths. A query with nothing to attend to gives zeros.
+/// For a padded batch, q, k, v and y all have [sequences] as a fourth, leading axis, and there are
+/// no offsets. Where one of q, k and v has a single sequence, it serves for all.
 struct AttentionParam {
   static constexpr std::string_view kType = "Attention";
   std::int64_t heads = 0;     ///< 0: from a 3-D q, or else 1.
@@ -338,6 +391,29 @@ struct GatherParam {
   std::int64_t axis = 0;
 };
 
+/// y[i, j, ...] = x[i, indices[i, j, ...], ...], shown for an axis of 1.
+/// x (any type), indices (index; x's rank, and on the other axes no larger) → y of x's type and the
+/// shape of indices. A negative index counts from the end.
+struct GatherElementsParam {
+  static constexpr std::string_view kType = "GatherElements";
+  std::int64_t axis = 0;
+};
+
+/// y[b, i, ...] = x[b, indices[b, i, 0], ..., indices[b, i, n − 1], ...], where b stands for
+/// `batch_axes` leading axes and i for any number.
+/// x (any type), indices (index) → y of x's type. A negative index counts from the end.
+struct GatherNdParam {
+  static constexpr std::string_view kType = "GatherNd";
+  std::int64_t batch_axes = 0;
+};
+
+/// y = x, and then y[indices[i, 0], ..., indices[i, n − 1], ...] = updates[i, ...], where i stands
+/// for any number of axes. x (any type), indices (index), updates (x's type) → y of x's type and
+/// shape. A negative index counts from the end. Where an index repeats, its last update wins.
+struct ScatterNdParam {
+  static constexpr std::string_view kType = "ScatterNd";
+};
+
 /// table[indices[i]] = rows[i], in the table's own memory.
 /// table [R, ...] (any type; updated), indices [n] (index), rows [n, ...] → the same table.
 /// A negative index counts from the end. Where an index repeats, its last row wins.
@@ -357,6 +433,18 @@ struct ReshapeParam {
   /// One size may be −1, for what is left. 0 copies x's size on that axis, unless `allow_zero`.
   std::vector<std::int64_t> shape{};
   bool allow_zero = false;
+};
+
+/// x (any type), axes? (index [n]; replaces the param) → y, without those axes, each of size 1.
+struct SqueezeParam {
+  static constexpr std::string_view kType = "Squeeze";
+  std::vector<std::int64_t> axes{};  ///< Empty means all of size 1; an empty input means none.
+};
+
+/// x (any type), axes? (index [n]; replaces the param) → y, which has a size of 1 on those axes.
+struct UnsqueezeParam {
+  static constexpr std::string_view kType = "Unsqueeze";
+  std::vector<std::int64_t> axes{};
 };
 
 /// x (any type), shape? (index [rank]; replaces the param) → y: x and shape broadcast together.
@@ -389,6 +477,46 @@ struct SplitParam {
   /// lasts.
   std::vector<std::int64_t> sizes{};
   std::int64_t parts = 0;  ///< 0: as many as there are `sizes`. At most 1,000,000.
+};
+
+enum class PadMode : std::uint8_t {
+  kConstant,  ///< With `value`, or else zeros.
+  kReflect,   ///< Mirrored about the outermost element.
+  kEdge,      ///< With the outermost element.
+  kWrap,      ///< With the other end of the axis.
+};
+
+/// x (any type), pads? (index [2·n]), value? (x's type; one element), axes? (index [n]) → y.
+/// The inputs pads and axes replace their params.
+struct PadParam {
+  static constexpr std::string_view kType = "Pad";
+  /// Before each of `axes`, and then after each. A negative one removes elements.
+  std::vector<std::int64_t> pads{};
+  std::vector<std::int64_t> axes{};  ///< Empty means all.
+  PadMode mode = PadMode::kConstant;
+};
+
+/// y[i] = start + i·step, for as long as that is short of `end`.
+/// start, end, step (f32, i16, i32 or i64; one type; one element each) → y [n] of that type.
+struct RangeParam {
+  static constexpr std::string_view kType = "Range";
+};
+
+/// x (any type) → y [n] (i64): x's sizes from axis `start` up to `end`, clamped as in Python.
+/// A graph works it out in `setup`, with the arithmetic that follows it.
+struct ShapeParam {
+  static constexpr std::string_view kType = "Shape";
+  std::int64_t start = 0;
+  std::optional<std::int64_t> end{};  ///< The default is x's rank.
+};
+
+/// x → nothing. `setup` refuses an x of another type or shape. On a graph's input, it declares what
+/// that input takes, which shows in the graph's info().
+struct ExpectParam {
+  static constexpr std::string_view kType = "Expect";
+  DataType dtype = DataType::kF32;
+  /// As in "[batch, 3, 224, 224]", where a name or "?" stands for any size. Empty means any shape.
+  std::string shape{};
 };
 
 }  // namespace atb

@@ -35,6 +35,9 @@ class ATB_API Plan {
   /// and missed fusion with its reason. The wording may change between versions.
   std::string explain() const;
 
+  /// For atb's own use. Null for an empty plan.
+  const runtime::PlanData* implementation() const noexcept { return data_.get(); }
+
  private:
   friend class Operation;
   std::shared_ptr<const runtime::PlanData> data_;

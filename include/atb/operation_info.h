@@ -35,6 +35,9 @@ struct ParamInfo {
   std::string doc{};
 };
 
+/// What one axis of an input takes: this size, or any size, under a name that may be empty.
+using AxisSize = std::variant<std::int64_t, std::string>;
+
 struct InputInfo {
   std::string name{};
   /// The types accepted. Empty means that it depends on a graph's nodes.
@@ -48,6 +51,8 @@ struct InputInfo {
   bool updated = false;
   /// It may come from pack_weight.
   bool accepts_packed = false;
+  /// Of a graph's input that an Expect node declares.
+  std::optional<std::vector<AxisSize>> shape{};
 };
 
 struct OutputInfo {

@@ -42,6 +42,7 @@ struct Builder::State {
   std::vector<PlannedStep> steps;
   std::vector<std::span<const std::string>> borrowed_notes;
   std::vector<std::string> notes;
+  std::vector<std::shared_ptr<const void>> computed;
   Origin origin;
   bool reuse = true;
   std::int64_t total_bytes = 0;
@@ -181,6 +182,11 @@ Value Builder::constant(const Tensor& tensor, std::string_view name) {
   return state_->place(value, {.fixed = static_cast<std::byte*>(tensor.data())});
 }
 
+Value Builder::computed(const Tensor& tensor, std::string_view name) {
+  state_->computed.push_back(tensor.owner());
+  return constant(tensor, name);
+}
+
 void Builder::add(Step step) {
   if (std::all_of(step.writes.begin(), step.writes.end(),
                   [](const Value& value) { return value.size() == 0; })) {
@@ -257,6 +263,7 @@ void Builder::finish(PlanData& plan) {
   plan.steps = std::move(state.steps);
   plan.borrowed_notes = std::move(state.borrowed_notes);
   plan.notes = std::move(state.notes);
+  plan.computed = std::move(state.computed);
 }
 
 }  // namespace atb::runtime

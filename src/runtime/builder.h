@@ -39,6 +39,8 @@ class Builder {
   Value temporary(DataType dtype, const Dims& shape, std::string_view name = {});
   /// A tensor that the operator being planned keeps alive.
   Value constant(const Tensor& tensor, std::string_view name);
+  /// A tensor with an owner that was worked out for these shapes. The plan keeps it alive.
+  Value computed(const Tensor& tensor, std::string_view name);
 
   /// Appends a step, unless all that it writes is empty.
   void add(Step step);

@@ -57,6 +57,9 @@ class Operator {
   /// True if `lower` may yield views of input 0.
   virtual bool makes_views() const { return false; }
 
+  /// False if only the types and shapes of its inputs matter, and not their elements.
+  virtual bool reads_elements() const { return true; }
+
   /// Non-null if the one output is this expression of the inputs, broadcast together.
   virtual const expr::Expr* expression() const { return nullptr; }
 

@@ -56,6 +56,8 @@ struct PlanData {
   std::vector<PackSlot> outputs;
   std::vector<PlannedStep> steps;
   std::vector<Address> addresses;
+  /// The owners of what Builder::computed was given.
+  std::vector<std::shared_ptr<const void>> computed;
 
   std::int64_t workspace_bytes = 0;
   std::int64_t lower_bound_bytes = 0;

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "atb/graph.h"
+
+namespace atb::graph::onnx {
+
+/// Reads an ONNX model. With `optimize`, spelled-out layers become single nodes. A tensor that
+/// remains has the name it has in the model. Errors leave out the path.
+GraphParam import_model(const std::filesystem::path& path, bool optimize);
+
+}  // namespace atb::graph::onnx
