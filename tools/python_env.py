@@ -13,8 +13,9 @@ VERSIONS = ROOT / "tools" / "versions.txt"
 BUILD = ["nanobind", "huggingface-hub", "jinja2", "numpy", "tokenizers", "tqdm"]
 FORMAT = ["clang-format", "ruff"]
 LINT = [*BUILD, *FORMAT, "clang-tidy", "mypy"]
-TEST = [*BUILD, "pytest", "safetensors", "sentence-transformers", "torch", "transformers"]
-BENCH = [*BUILD, "nncf", "onnx", "onnxruntime", "openvino", "safetensors", "torch", "transformers"]
+_REFERENCES = ["onnx", "onnxruntime", "onnxscript", "safetensors", "torch", "transformers"]
+TEST = [*BUILD, *_REFERENCES, "pytest", "sentence-transformers"]
+BENCH = [*BUILD, *_REFERENCES, "nncf", "openvino"]
 
 
 def create(folder: Path) -> None:
