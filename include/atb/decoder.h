@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "atb/context.h"
@@ -48,9 +50,10 @@ struct DecoderInfo {
 /// Copies share the weights, and any number of threads may use one at once.
 class ATB_API Decoder {
  public:
-  /// Loads a folder saved by transformers with safetensors weights. A float embedding table that is
-  /// not also the head stays mapped, so do not overwrite the files in place while this lives.
-  Decoder(const std::filesystem::path& folder, const Context& context,
+  /// Loads a folder saved by transformers with safetensors weights, or an .atb file from `save`,
+  /// whose weights keep their type and whose cache type is then the default. Weights may stay
+  /// mapped, so do not overwrite the files in place while this lives.
+  Decoder(const std::filesystem::path& path, const Context& context,
           const DecoderOptions& options = {});
   // No moves, which would leave an unusable decoder behind.
   Decoder(const Decoder&) = default;
@@ -72,6 +75,13 @@ class ATB_API Decoder {
   /// The graph's plan for a step with this many new tokens of each sequence, and logits for the
   /// last.
   Plan plan(const std::vector<std::int64_t>& lengths) const;
+
+  /// Writes an .atb file with the weights as they are held, the settings and the tokeniser's files.
+  /// The path then has either the whole new file or what it had before.
+  void save(const std::filesystem::path& path) const;
+
+  /// The content of one of the tokeniser's files, such as "tokenizer.json", if the model has it.
+  std::optional<std::string> tokenizer_file(std::string_view name) const;
 
  private:
   struct Model;

@@ -5,7 +5,9 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "atb/context.h"
@@ -51,6 +53,7 @@ struct EncoderInfo {
   std::int64_t weight_bytes = 0;
 
   // For the caller's tokeniser to apply.
+  /// Empty for an .atb file, which holds the files itself; see Encoder::tokenizer_file.
   std::filesystem::path tokenizer_folder{};
   /// Cut a text to this many tokens, special ones included. At most max_tokens.
   std::int64_t max_text_tokens = 0;
@@ -70,9 +73,10 @@ class ATB_API Encoder {
   /// Called after each batch with the number of sequences done so far. It may throw to cancel.
   using Progress = std::function<void(std::size_t done)>;
 
-  /// Loads a folder saved by transformers or sentence-transformers with safetensors weights.
-  /// Float embedding tables stay mapped, so do not overwrite the files in place while this lives.
-  Encoder(const std::filesystem::path& folder, const Context& context,
+  /// Loads a folder saved by transformers or sentence-transformers with safetensors weights, or an
+  /// .atb file from `save`, whose weights keep their type. Weights may stay mapped, so do not
+  /// overwrite the files in place while this lives.
+  Encoder(const std::filesystem::path& path, const Context& context,
           const EncoderOptions& options = {});
   // No moves, which would leave an unusable encoder behind.
   Encoder(const Encoder&) = default;
@@ -102,6 +106,13 @@ class ATB_API Encoder {
 
   /// The graph's plan for one batch of sequences with these lengths.
   Plan plan(EncoderOutput output, const std::vector<std::int64_t>& lengths) const;
+
+  /// Writes an .atb file with the weights as they are held, the settings and the tokeniser's files.
+  /// The path then has either the whole new file or what it had before.
+  void save(const std::filesystem::path& path) const;
+
+  /// The content of one of the tokeniser's files, such as "tokenizer.json", if the model has it.
+  std::optional<std::string> tokenizer_file(std::string_view name) const;
 
  private:
   class Model;
