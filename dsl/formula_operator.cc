@@ -1,6 +1,7 @@
 #include "dsl/formula_operator.h"
 
 #include <algorithm>
+#include <array>
 
 #include "atb/graph.h"
 #include "atb/infer_op_params.h"
@@ -145,7 +146,8 @@ void add_reduction(Builder& builder, const compiler::Stage& stage, const runtime
                                                : ReduceOp::kMin;
   // Its steps keep nothing of it.
   const auto reduce = make_operation(ReduceParam{op, axes_of(stage), node.keep_dims});
-  reduce->implementation()->lower(builder, {&terms, 1}, {&result, 1});
+  const std::array<runtime::Value, 2> inputs{terms};
+  reduce->implementation()->lower(builder, inputs, {&result, 1});
 }
 
 /// A step or two for each stage, over whole tensors.

@@ -70,6 +70,18 @@ Value narrowed(const Value& x, std::size_t axis, std::int64_t first, std::int64_
   return x.view(shape, strides, first * x.strides[axis]);
 }
 
+Value with_unit_axis(const Value& value, std::size_t axis) {
+  if (!value.present()) return value;
+  const auto inserted = [&](const Dims& dims, std::int64_t item) {
+    Dims result = core::sub_dims(dims, 0, axis);
+    result.push_back(item);
+    for (std::size_t i = axis; i < dims.size(); ++i) result.push_back(dims[i]);
+    return result;
+  };
+  return value.view(inserted(value.shape, 1),
+                    value.layout == Layout::kStrided ? inserted(value.strides, 0) : Dims{});
+}
+
 Value permuted(const Value& x, std::span<const std::size_t> order) {
   Dims shape;
   Dims strides;

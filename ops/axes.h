@@ -38,6 +38,9 @@ std::int64_t stride_bytes(const runtime::Value& x, std::size_t axis);
 runtime::Value narrowed(const runtime::Value& x, std::size_t axis, std::int64_t first,
                         std::int64_t count, std::int64_t step = 1);
 
+/// The view with an axis of size 1 inserted at `axis`, if `value` is present.
+runtime::Value with_unit_axis(const runtime::Value& value, std::size_t axis);
+
 /// The view whose axis i is x's axis order[i].
 runtime::Value permuted(const runtime::Value& x, std::span<const std::size_t> order);
 

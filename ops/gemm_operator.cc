@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/types.h"
+#include "ops/axes.h"
 #include "ops/builtin.h"
 #include "ops/infer/activation.h"
 #include "runtime/copy_steps.h"

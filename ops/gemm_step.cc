@@ -167,18 +167,6 @@ Value transposed(const Value& value) {
   return result;
 }
 
-Value with_unit_axis(const Value& value, std::size_t axis) {
-  if (!value.present()) return value;
-  const auto inserted = [&](const Dims& dims, std::int64_t item) {
-    Dims result = core::sub_dims(dims, 0, axis);
-    result.push_back(item);
-    for (std::size_t i = axis; i < dims.size(); ++i) result.push_back(dims[i]);
-    return result;
-  };
-  return value.view(inserted(value.shape, 1),
-                    value.layout == Layout::kStrided ? inserted(value.strides, 0) : Dims{});
-}
-
 Dims linear_shape(const Value& x, const Value& weight, const Value& bias) {
   if (x.rank() == 0) core::refuse("input ", describe(x), " must have shape [..., K]");
   if (weight.rank() != 2 || weight.shape[1] != x.shape.back()) {

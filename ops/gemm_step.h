@@ -41,9 +41,6 @@ struct Product {
 /// The same memory with its last two axes swapped, if it has two and is not packed.
 runtime::Value transposed(const runtime::Value& value);
 
-/// The same with an axis of size 1 inserted at `axis`, if it is present.
-runtime::Value with_unit_axis(const runtime::Value& value, std::size_t axis);
-
 /// The shape of x·weightᵀ + bias, for x [..., K], weight [N, K] and bias? [N]. Throws for others.
 Dims linear_shape(const runtime::Value& x, const runtime::Value& weight,
                   const runtime::Value& bias);

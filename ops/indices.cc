@@ -9,14 +9,15 @@ runtime::Value contiguous_indices(runtime::Builder& builder, const runtime::Valu
   return runtime::contiguous(builder, indices, "indices are read without gaps");
 }
 
-void Indices::fail(std::int64_t index, std::int64_t i) const {
-  Dims position = indices_.shape;
-  for (std::size_t axis = position.size(); axis-- > 0; i /= indices_.shape[axis]) {
-    position[axis] = i % indices_.shape[axis];
+void refuse_index(const runtime::Value& indices, std::int64_t i, std::int64_t index,
+                  const runtime::Value& table, std::size_t axis) {
+  Dims position = indices.shape;
+  for (std::size_t each = position.size(); each-- > 0; i /= indices.shape[each]) {
+    position[each] = i % indices.shape[each];
   }
-  const std::int64_t size = table_.shape[axis_];
-  core::fail(ErrorCode::kOutOfRange, describe(indices_), " holds ", index, " at position ",
-             position, ", but axis ", axis_, " of ", describe(table_),
+  const std::int64_t size = table.shape[axis];
+  core::fail(ErrorCode::kOutOfRange, describe(indices), " holds ", index, " at position ", position,
+             ", but axis ", axis, " of ", describe(table),
              size == 0 ? " is empty, so no index is valid"
                        : core::cat(" takes indices from ", -size, " to ", size - 1));
 }

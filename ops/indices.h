@@ -12,6 +12,10 @@ namespace atb::ops {
 /// `indices` in the form that Indices reads.
 runtime::Value contiguous_indices(runtime::Builder& builder, const runtime::Value& indices);
 
+/// Throws for `index`, which is element `i` of `indices` and lies outside that axis of `table`.
+[[noreturn]] void refuse_index(const runtime::Value& indices, std::int64_t i, std::int64_t index,
+                               const runtime::Value& table, std::size_t axis);
+
 /// Contiguous indices into one axis of a table.
 class Indices {
  public:
@@ -38,12 +42,12 @@ class Indices {
 #pragma GCC unroll 4
     for (std::int64_t i = 0; i < count; ++i) {
       // Both bounds in one comparison: what is below −size wraps round.
-      if (static_cast<std::uint64_t>(data[i]) + width >= 2 * width) fail(data[i], i);
+      if (static_cast<std::uint64_t>(data[i]) + width >= 2 * width) {
+        refuse_index(indices_, i, data[i], table_, axis_);
+      }
     }
     f([data, size](std::int64_t i) { return data[i] + (data[i] < 0 ? size : 0); });
   }
-
-  [[noreturn]] void fail(std::int64_t index, std::int64_t i) const;
 
   runtime::Value indices_;
   runtime::Value table_;

@@ -95,15 +95,16 @@ LineWalk::Batch LineWalk::batch(std::int64_t group, std::int64_t first, std::int
   return part;
 }
 
+LineWalk mapping_walk(runtime::Builder& builder, Value& x, std::size_t axis) {
+  if (!LineWalk::mapping(x, axis)) x = runtime::contiguous(builder, x, "its last axis has gaps");
+  return LineWalk::mapping(x, axis).value();
+}
+
 void add_line_map(runtime::Builder& builder, std::string_view family, const Value& x,
                   std::int64_t axis, const Value& y, LineMap map) {
   if (y.size() == 0) return;
   Value source = as_f32(builder, at_least_1d(x));
-  const std::size_t along = axis_of(source, axis);
-  if (!LineWalk::mapping(source, along)) {
-    source = runtime::contiguous(builder, source, "its last axis has gaps");
-  }
-  const LineWalk walk = LineWalk::mapping(source, along).value();
+  const LineWalk walk = mapping_walk(builder, source, axis_of(source, axis));
   const Value target = runtime::f32_target(builder, y);
   builder.add(
       {.kernel = builder.kernel_name(core::cat(family, walk.columns() ? "_columns" : "", "_f32")),

@@ -76,6 +76,9 @@ class LineWalk {
   std::int64_t piece_length_ = 0;
 };
 
+/// LineWalk::mapping, after replacing `x` with a copy if its strides do not suit.
+LineWalk mapping_walk(runtime::Builder& builder, runtime::Value& x, std::size_t axis);
+
 /// Turns f32 lines of x into lines of y, which may be the same memory.
 using LineMap = std::function<void(const kernels::Lines& lines, const float* x, float* y)>;
 

@@ -1,3 +1,4 @@
+#include "ops/axes.h"
 #include "ops/builtin.h"
 #include "ops/gemm_step.h"
 

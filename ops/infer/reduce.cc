@@ -12,7 +12,7 @@
 #include "runtime/copy_steps.h"
 
 namespace atb {
-BOOST_DESCRIBE_ENUM(ReduceOp, kSum, kMean, kMax, kMin, kArgMax)
+BOOST_DESCRIBE_ENUM(ReduceOp, kSum, kMean, kMax, kMin, kArgMax, kArgMin, kProduct)
 BOOST_DESCRIBE_STRUCT(ReduceParam, (), (op, axes, keep_dims))
 }  // namespace atb
 
@@ -48,6 +48,8 @@ Source source_of(Builder& builder, const Value& x, AxisSet axes) {
   return {copy, LineWalk::reducing(copy, last).value()};
 }
 
+bool finds_position(ReduceOp op) { return op == ReduceOp::kArgMax || op == ReduceOp::kArgMin; }
+
 std::string op_name(ReduceOp op) { return std::get<std::string>(Field<ReduceOp>::get(op)); }
 
 std::string family_name(ReduceOp op, const Source& source) {
@@ -59,9 +61,11 @@ void add_integer_reduction(Builder& builder, ReduceOp op, const Source& source, 
   const kernels::IntegerReduceKernels table = kernels::integer_reduce_kernels(source.x.dtype);
   kernels::IntegerReduceKernel kernel = table.sum;
   if (op == ReduceOp::kMean) kernel = table.mean;
+  if (op == ReduceOp::kProduct) kernel = table.product;
   if (op == ReduceOp::kMax) kernel = table.max;
   if (op == ReduceOp::kMin) kernel = table.min;
   if (op == ReduceOp::kArgMax) kernel = table.arg_max;
+  if (op == ReduceOp::kArgMin) kernel = table.arg_min;
   const std::int64_t x_bytes = core::element_bytes(source.x.dtype);
   const std::int64_t y_bytes = core::element_bytes(y.dtype);
   builder.add({.kernel = family_name(op, source),
@@ -79,6 +83,7 @@ void add_float_step(Builder& builder, ReduceOp op, const Source& source, const V
                     float divisor) {
   const kernels::ReduceKernels& table = kernels::reduce_kernels(builder.isa());
   kernels::ReduceKernel kernel = table.sum;
+  if (op == ReduceOp::kProduct) kernel = table.product;
   if (op == ReduceOp::kMax) kernel = table.max;
   if (op == ReduceOp::kMin) kernel = table.min;
   builder.add({.kernel = builder.kernel_name(family_name(op, source)),
@@ -128,43 +133,49 @@ void add_float_reduction(Builder& builder, ReduceOp op, Value x, AxisSet axes, c
 }
 
 /// `writes` are the positions, and then perhaps the elements there.
-void add_arg_max_step(Builder& builder, const Source& source, std::vector<Value> writes) {
-  const auto kernel = kernels::reduce_kernels(builder.isa()).arg_max;
-  const bool keeps_greatest = writes.size() > 1;
-  builder.add({.kernel = builder.kernel_name(family_name(ReduceOp::kArgMax, source)),
+void add_position_step(Builder& builder, ReduceOp op, const Source& source,
+                       std::vector<Value> writes) {
+  const kernels::ReduceKernels& table = kernels::reduce_kernels(builder.isa());
+  const kernels::ArgKernel kernel = op == ReduceOp::kArgMax ? table.arg_max : table.arg_min;
+  const bool keeps_extremes = writes.size() > 1;
+  builder.add({.kernel = builder.kernel_name(family_name(op, source)),
                .reads = {source.x},
                .writes = std::move(writes),
                .run = [=, walk = source.walk](const Call& call) {
                  walk.for_each(
                      call.parallel(), [&](const Lines& lines, std::int64_t from, std::int64_t to) {
                        kernel(lines, call.read<float>(0) + from, call.write<std::int64_t>(0) + to,
-                              keeps_greatest ? call.write<float>(1) + to : nullptr);
+                              keeps_extremes ? call.write<float>(1) + to : nullptr);
                      });
                }});
 }
 
-void add_float_arg_max(Builder& builder, Source source, const Value& y) {
+void add_float_position(Builder& builder, ReduceOp op, Source source, const Value& y) {
   if (source.walk.length() <= kPiece) {
-    add_arg_max_step(builder, source, {y});
+    add_position_step(builder, op, source, {y});
     return;
   }
   const std::int64_t pieces = source.walk.cut(kPiece);
   const std::int64_t count = y.size();
   const std::vector found{builder.temporary(DataType::kI64, {pieces, count}, "positions"),
-                          builder.temporary(DataType::kF32, {pieces, count}, "greatest")};
-  add_arg_max_step(builder, source, found);
+                          builder.temporary(DataType::kF32, {pieces, count}, "extremes")};
+  add_position_step(builder, op, source, found);
+  const float sign = op == ReduceOp::kArgMax ? 1 : -1;
   const auto merge = [=](const Call& call) {
     for (std::int64_t line = 0; line < count; ++line) {
-      const float* greatest = call.read<float>(1) + line;
+      const float* extremes = call.read<float>(1) + line;
       std::int64_t best = 0;
-      for (std::int64_t piece = 1; piece < pieces && !std::isnan(greatest[best * count]); ++piece) {
-        if (!(greatest[piece * count] <= greatest[best * count])) best = piece;
+      for (std::int64_t piece = 1; piece < pieces && !std::isnan(extremes[best * count]); ++piece) {
+        if (!(sign * extremes[piece * count] <= sign * extremes[best * count])) best = piece;
       }
       call.write<std::int64_t>()[line] =
           best * kPiece + call.read<std::int64_t>(0)[best * count + line];
     }
   };
-  builder.add({.kernel = "reduce_arg_max_merge", .reads = found, .writes = {y}, .run = merge});
+  builder.add({.kernel = core::cat("reduce_", op_name(op), "_merge"),
+               .reads = found,
+               .writes = {y},
+               .run = merge});
 }
 
 class Reduce final : public Builtin<ReduceParam> {
@@ -174,16 +185,17 @@ class Reduce final : public Builtin<ReduceParam> {
   std::vector<TensorDesc> infer(Values inputs) const override {
     const Value& x = inputs[0];
     const ReduceOp op = param().op;
-    if (x.dtype == DataType::kBool && (op == ReduceOp::kSum || op == ReduceOp::kMean)) {
+    if (x.dtype == DataType::kBool &&
+        (op == ReduceOp::kSum || op == ReduceOp::kMean || op == ReduceOp::kProduct)) {
       refuse("input ", describe(x), " is bool, but ", op_name(op),
              " needs a float or integer type; cast it first");
     }
-    const AxisSet axes = reduced_axes(x);
+    const AxisSet axes = reduced_axes(x, inputs[1]);
     Dims shape;
     for (std::size_t axis = 0; axis < x.rank(); ++axis) {
-      if (op == ReduceOp::kArgMax && axes[axis] && x.shape[axis] == 0) {
-        refuse("axis ", axis, " of ", describe(x),
-               " is empty, but arg_max needs an element to pick");
+      if (finds_position(op) && axes[axis] && x.shape[axis] == 0) {
+        refuse("axis ", axis, " of ", describe(x), " is empty, but ", op_name(op),
+               " needs an element to pick");
       }
       if (!axes[axis]) {
         shape.push_back(x.shape[axis]);
@@ -191,27 +203,28 @@ class Reduce final : public Builtin<ReduceParam> {
         shape.push_back(1);
       }
     }
-    return {{op == ReduceOp::kArgMax ? DataType::kI64 : x.dtype, shape}};
+    return {{finds_position(op) ? DataType::kI64 : x.dtype, shape}};
   }
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     const Value& x = inputs[0];
     const Value& y = outputs[0];
     if (y.size() == 0) return;
-    const AxisSet axes = reduced_axes(x);
+    const AxisSet axes = reduced_axes(x, inputs[1]);
     if (!core::is_float(x.dtype)) {
       add_integer_reduction(builder, param().op, source_of(builder, x, axes), y);
-    } else if (param().op == ReduceOp::kArgMax) {
-      add_float_arg_max(builder, source_of(builder, as_f32(builder, x), axes), y);
+    } else if (finds_position(param().op)) {
+      add_float_position(builder, param().op, source_of(builder, as_f32(builder, x), axes), y);
     } else {
       add_float_reduction(builder, param().op, as_f32(builder, x), axes, y);
     }
   }
 
  private:
-  AxisSet reduced_axes(const Value& x) const {
+  AxisSet reduced_axes(const Value& x, const Value& input) const {
+    const Dims listed = per_axis_list(input, param().axes, "axes");
     AxisSet axes;
-    for (const std::size_t axis : axes_of(x, param().axes, "axes")) axes.set(axis);
+    for (const std::size_t axis : axes_of(x, listed, "axes")) axes.set(axis);
     return axes.none() ? axes.set() : axes;
   }
 };
@@ -223,9 +236,8 @@ void register_reduce(Registry& registry) {
   types.push_back(DataType::kBool);
   add_builtin<Reduce>(
       registry,
-      {.summary =
-           "Takes the sum, mean, maximum, minimum or position of the maximum over some axes.",
-       .inputs = {{.name = "x", .data_types = std::move(types)}},
+      {.summary = "Takes the sum, product, mean or an extreme or its position over some axes.",
+       .inputs = {{.name = "x", .data_types = std::move(types)}, list_input("axes")},
        .outputs = {{.name = "y"}}});
 }
 

@@ -1,5 +1,6 @@
-// Transpose, Reshape and Expand: the same elements under another shape.
+// Transpose, Reshape, Squeeze, Unsqueeze and Expand: the same elements under another shape.
 #include <algorithm>
+#include <bitset>
 #include <optional>
 
 #include "core/shapes.h"
@@ -10,6 +11,8 @@
 namespace atb {
 BOOST_DESCRIBE_STRUCT(TransposeParam, (), (perm))
 BOOST_DESCRIBE_STRUCT(ReshapeParam, (), (shape, allow_zero))
+BOOST_DESCRIBE_STRUCT(SqueezeParam, (), (axes))
+BOOST_DESCRIBE_STRUCT(UnsqueezeParam, (), (axes))
 BOOST_DESCRIBE_STRUCT(ExpandParam, (), (shape))
 }  // namespace atb
 
@@ -85,6 +88,75 @@ class Reshape final : public Builtin<ReshapeParam> {
   bool makes_views() const override { return true; }
 };
 
+class Squeeze final : public Builtin<SqueezeParam> {
+ public:
+  using Builtin::Builtin;
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    return {{inputs[0].dtype, squeezed(inputs).shape}};
+  }
+  void lower(Builder&, Values inputs, std::span<Value> outputs) const override {
+    outputs[0] = squeezed(inputs);
+  }
+  bool makes_views() const override { return true; }
+
+ private:
+  Value squeezed(Values inputs) const {
+    const Value& x = inputs[0];
+    const Dims listed = per_axis_list(inputs[1], param().axes, "axes");
+    const std::vector<std::size_t> axes = axes_of(x, listed, "axes");
+    const bool all = axes.empty() && !inputs[1].present();
+    std::vector<std::size_t> kept;
+    for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+      if (all ? x.shape[axis] != 1 : std::ranges::count(axes, axis) == 0) {
+        kept.push_back(axis);
+      } else if (x.shape[axis] != 1) {
+        refuse("axes is ", listed, ", but axis ", axis, " of ", describe(x),
+               " does not have size 1");
+      }
+    }
+    return permuted(x, kept);
+  }
+};
+
+class Unsqueeze final : public Builtin<UnsqueezeParam> {
+ public:
+  using Builtin::Builtin;
+
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    return {{inputs[0].dtype, unsqueezed(inputs).shape}};
+  }
+  void lower(Builder&, Values inputs, std::span<Value> outputs) const override {
+    outputs[0] = unsqueezed(inputs);
+  }
+  bool makes_views() const override { return true; }
+
+ private:
+  Value unsqueezed(Values inputs) const {
+    const Value& x = inputs[0];
+    const Dims listed = per_axis_list(inputs[1], param().axes, "axes");
+    const std::size_t rank = x.rank() + listed.size();
+    if (rank > kMaxRank) {
+      core::fail(ErrorCode::kLimitExceeded, describe(x), " and axes ", listed, " give ", rank,
+                 " axes, but a tensor has at most ", kMaxRank);
+    }
+    const auto bound = static_cast<std::int64_t>(rank);
+    std::bitset<kMaxRank> added;
+    for (const std::int64_t axis : listed) {
+      if (axis >= -bound && axis < bound) added.set(core::resolve_axis(axis, rank));
+    }
+    if (added.count() != listed.size()) {
+      refuse("axes is ", listed, ", but ", describe(x),
+             " needs different axes of the result, from ", -bound, " to ", bound - 1);
+    }
+    Value y = x;
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if (added[axis]) y = with_unit_axis(y, axis);
+    }
+    return y;
+  }
+};
+
 class Expand final : public Builtin<ExpandParam> {
  public:
   using Builtin::Builtin;
@@ -119,6 +191,12 @@ void register_views(Registry& registry) {
   add_builtin<Reshape>(registry, {.summary = "Gives the same elements, in order, another shape.",
                                   .inputs = {x, list_input("shape")},
                                   .outputs = {y}});
+  add_builtin<Squeeze>(registry, {.summary = "Removes axes of size 1; by default, all of them.",
+                                  .inputs = {x, list_input("axes")},
+                                  .outputs = {y}});
+  add_builtin<Unsqueeze>(
+      registry,
+      {.summary = "Inserts axes of size 1.", .inputs = {x, list_input("axes")}, .outputs = {y}});
   add_builtin<Expand>(registry, {.summary = "Broadcasts a tensor together with a shape.",
                                  .inputs = {x, list_input("shape")},
                                  .outputs = {y}});

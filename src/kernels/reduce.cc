@@ -22,6 +22,7 @@ struct Greatest {
   static HWY_INLINE Floats merge(Floats a, Floats b) {
     return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
   }
+  static HWY_INLINE auto holds_against(Floats a, Floats b) { return hn::Ge(a, b); }
 };
 
 struct Least {
@@ -29,6 +30,12 @@ struct Least {
   static HWY_INLINE Floats merge(Floats a, Floats b) {
     return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a);
   }
+  static HWY_INLINE auto holds_against(Floats a, Floats b) { return hn::Le(a, b); }
+};
+
+struct Product {
+  static constexpr float kIdentity = 1;
+  static HWY_INLINE Floats merge(Floats a, Floats b) { return hn::Mul(a, b); }
 };
 
 template <class Op>
@@ -61,7 +68,8 @@ std::int64_t find(const float* x, std::int64_t length, float value) {
          first_match(i + kLanes == length ? hn::LoadU(kF, x + i) : load_partial(x + i, length - i));
 }
 
-void arg_max_strip(const Lines lines, const float* x, std::int64_t* positions, float* greatest) {
+template <class Op>
+void arg_strip(const Lines lines, const float* x, std::int64_t* positions, float* extremes) {
   const std::int64_t width = lines.count;
   HWY_ALIGN float best[kStrip];
   HWY_ALIGN float at[kStrip];
@@ -74,30 +82,32 @@ void arg_max_strip(const Lines lines, const float* x, std::int64_t* positions, f
     for_each_vector(width, [&](std::int64_t c, auto lanes) HWY_ATTR {
       const Floats v = lanes.load(x + i * lines.x_stride + c);
       const Floats so_far = hn::Load(kF, best + c);
-      const auto keep = hn::Or(hn::Le(v, so_far), hn::IsNaN(so_far));
+      const auto keep = hn::Or(Op::holds_against(so_far, v), hn::IsNaN(so_far));
       hn::Store(hn::IfThenElse(keep, so_far, v), kF, best + c);
       hn::Store(hn::IfThenElse(keep, hn::Load(kF, at + c), position), kF, at + c);
     });
   }
   for (std::int64_t c = 0; c < width; ++c) positions[c] = static_cast<std::int64_t>(at[c]);
-  if (greatest != nullptr) std::copy_n(best, width, greatest);
+  if (extremes != nullptr) std::copy_n(best, width, extremes);
 }
 
-void arg_max(const Lines& lines, const float* x, std::int64_t* positions, float* greatest) {
+template <class Op>
+void arg(const Lines& lines, const float* x, std::int64_t* positions, float* extremes) {
   const auto row = [&](std::int64_t r, const float* from) HWY_ATTR {
-    const float value = reduce_row<Greatest>(from, lines.length);
+    const float value = reduce_row<Op>(from, lines.length);
     positions[r] = find(from, lines.length, value);
-    if (greatest != nullptr) greatest[r] = value;
+    if (extremes != nullptr) extremes[r] = value;
   };
   const auto strip = [&](std::int64_t first, const Lines& columns, const float* from, float*)
                          HWY_ATTR {
-                           arg_max_strip(columns, from, positions + first,
-                                         greatest != nullptr ? greatest + first : nullptr);
+                           arg_strip<Op>(columns, from, positions + first,
+                                         extremes != nullptr ? extremes + first : nullptr);
                          };
   visit_lines(lines, x, row, strip);
 }
 
-constexpr ReduceKernels kReduceKernels{reduce<Sum>, reduce<Greatest>, reduce<Least>, arg_max};
+constexpr ReduceKernels kReduceKernels{reduce<Sum>,   reduce<Product>, reduce<Greatest>,
+                                       reduce<Least>, arg<Greatest>,   arg<Least>};
 
 }  // namespace
 }  // namespace atb::kernels::HWY_NAMESPACE

@@ -18,6 +18,13 @@ struct Total {
 };
 
 template <class T>
+struct Product {
+  std::uint64_t product = 1;
+  void add(T value, std::int64_t) { product *= static_cast<std::uint64_t>(value); }
+  T result(std::int64_t) const { return static_cast<T>(product); }
+};
+
+template <class T>
 struct Mean {
   __int128_t sum = 0;
   void add(T value, std::int64_t) { sum += value; }
@@ -44,6 +51,16 @@ struct FirstGreatest {
   std::int64_t position = 0;
   void add(T value, std::int64_t i) {
     if (value > best) *this = {value, i};
+  }
+  std::int64_t result(std::int64_t) const { return position; }
+};
+
+template <class T>
+struct FirstLeast {
+  T best = std::numeric_limits<T>::max();
+  std::int64_t position = 0;
+  void add(T value, std::int64_t i) {
+    if (value < best) *this = {value, i};
   }
   std::int64_t result(std::int64_t) const { return position; }
 };
@@ -80,12 +97,18 @@ void reduce(const Lines& lines, const std::byte* x_bytes, std::byte* y_bytes) {
 
 IntegerReduceKernels integer_reduce_kernels(DataType type) {
   if (type == DataType::kBool) {
-    return {nullptr, nullptr, reduce<Greatest, bool>, reduce<Least, bool>,
-            reduce<FirstGreatest, bool>};
+    return {nullptr,
+            nullptr,
+            nullptr,
+            reduce<Greatest, bool>,
+            reduce<Least, bool>,
+            reduce<FirstGreatest, bool>,
+            reduce<FirstLeast, bool>};
   }
   return core::visit_integer(type, []<class T>(std::type_identity<T>) {
-    return IntegerReduceKernels{reduce<Total, T>, reduce<Mean, T>, reduce<Greatest, T>,
-                                reduce<Least, T>, reduce<FirstGreatest, T>};
+    return IntegerReduceKernels{reduce<Total, T>,     reduce<Product, T>, reduce<Mean, T>,
+                                reduce<Greatest, T>,  reduce<Least, T>,   reduce<FirstGreatest, T>,
+                                reduce<FirstLeast, T>};
   });
 }
 

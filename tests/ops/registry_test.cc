@@ -30,7 +30,8 @@ TEST(Registry, GivesParamsWithTheirDefaultsAndChoices) {
   EXPECT_EQ(params[0].name, "op");
   EXPECT_EQ(params[0].type, ParamType::kString);
   EXPECT_TRUE(params[0].default_value == ParamValue("sum"));
-  EXPECT_EQ(params[0].choices, (Parts{"sum", "mean", "max", "min", "arg_max"}));
+  EXPECT_EQ(params[0].choices,
+            (Parts{"sum", "mean", "max", "min", "arg_max", "arg_min", "product"}));
   EXPECT_EQ(params[1].type, ParamType::kIntList);
   EXPECT_EQ(params[2].name, "keep_dims");
   EXPECT_TRUE(params[2].default_value == ParamValue(false));
