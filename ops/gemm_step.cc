@@ -48,6 +48,7 @@ expr::Expr whole_epilogue(const Product& product, const Value& output,
     result = expr.apply(expr::Op::kAdd, {result, expr.cast(operand(value), DataType::kF32)});
   };
   if (!is_exact(product)) {
+    if (product.row_bias.present()) add(product.row_bias);
     if (product.accumulate) add(output);
     result = apply_activation(expr, product.activation, result);
     if (product.gated) result = expr.apply(expr::Op::kMul, {result, second_half});
@@ -61,7 +62,7 @@ expr::Expr whole_epilogue(const Product& product, const Value& output,
 
 std::string detail_text(const Product& product) {
   std::string text;
-  if (product.bias.present()) text += " + bias";
+  if (product.bias.present() || product.row_bias.present()) text += " + bias";
   if (product.accumulate) text += " + accumulate";
   if (product.scale.present()) text += " + requantise";
   if (product.activation != Activation::kNone) {
@@ -237,7 +238,7 @@ void add_product(Builder& builder, const Product& product, const runtime::Epilog
   gemm::Problem problem = describe_problem(step.reads, output, depth);
   const MicroKernel& kernel =
       *gemm::candidates(problem, builder.isa(), builder.threads(), product.wishes).front();
-  add_notes(builder, b, kernel, product.wishes.fast_math);
+  if (!product.window) add_notes(builder, b, kernel, product.wishes.fast_math);
   if (kernel.form != RowForm::kFloats) {
     a = add_row_step(builder, a, kernel);
     if (is_exact(product) && b.layout == Layout::kStrided) b = add_pack_step(builder, b);
@@ -245,6 +246,7 @@ void add_product(Builder& builder, const Product& product, const runtime::Epilog
   }
   problem.a_type = a_type;
   problem.gated = product.gated;
+  problem.window = product.window;
   if (expr.nodes().size() > 1) problem.epilogue = &expr;
   problem.accumulate = product.accumulate && is_exact(product);
   problem.relu = product.activation == Activation::kRelu;

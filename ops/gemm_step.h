@@ -1,4 +1,4 @@
-// The steps that Matmul, Linear, QuantizedLinear and Gemm all lower to.
+// The steps that Matmul, Linear, QuantizedLinear, Conv and Gemm all lower to.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace atb::ops {
 
-/// Of floats:    result = activation(a·b + bias + the output so far) + residual, as `type`.
+/// Of floats:    result = activation(a·b + either bias + the output so far) + residual, as `type`.
 /// Of u8 or i8:  result = (a − a_zero)·(b − b_zero) + bias + the output so far, wrapping in `type`;
 ///               or with a scale, that as GemmTensors describes.
 struct Product {
@@ -20,9 +20,10 @@ struct Product {
   runtime::Value a;
   runtime::Value b;
   DataType type;
-  /// Each of these broadcasts to the result. Only the residual and a_zero may vary along M, and
-  /// a_zero and d_zero do not along N.
+  /// Each of these broadcasts to the result. Only row_bias, the residual and a_zero may vary along
+  /// M, and a_zero and d_zero do not along N.
   runtime::Value bias{};
+  runtime::Value row_bias{};  ///< For floats.
   runtime::Value residual{};
   runtime::Value a_zero{};
   runtime::Value b_zero{};
@@ -32,6 +33,9 @@ struct Product {
   /// For floats, with a result whose columns are whole panels: b has twice as many, and the bias is
   /// the first half of a contiguous f32 one. The activated first half is multiplied by the second.
   bool gated = false;
+  /// For floats, with only a row_bias: b is [..., planes, plane size] of f32 without gaps, and
+  /// stands for the patches that this window gathers from it.
+  std::optional<kernels::Window> window{};
   bool accumulate = false;
   std::optional<std::int64_t> min{};
   std::optional<std::int64_t> max{};

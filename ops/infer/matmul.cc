@@ -2,9 +2,9 @@
 
 #include "core/types.h"
 #include "ops/builtin.h"
+#include "ops/epilogue_pass.h"
 #include "ops/gemm_step.h"
 #include "runtime/copy_steps.h"
-#include "runtime/expression_step.h"
 
 namespace atb {
 BOOST_DESCRIBE_STRUCT(MatmulParam, (), (transpose_a, transpose_b))
@@ -106,15 +106,8 @@ class Matmul final : public Builtin<MatmulParam> {
       add_product(builder, {a, b, a.dtype}, epilogue, output);
       return;
     }
-    std::vector<Value> operands{add_integer_product(builder, a, b, output.shape)};
-    expr::Expr expr;
-    std::vector<expr::Id> ids{expr.cast(expr.input(0), a.dtype)};
-    for (const Value& operand : epilogue.operands) {
-      ids.push_back(expr.input(operands.size()));
-      operands.push_back(operand);
-    }
-    if (epilogue.expr != nullptr) expr.splice(*epilogue.expr, ids);
-    add_expression(builder, expr, operands, output);
+    add_epilogue_pass(builder, add_integer_product(builder, a, b, output.shape), a.dtype, epilogue,
+                      output);
   }
 };
 

@@ -1,5 +1,6 @@
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/epilogue_pass.h"
 #include "ops/gemm_step.h"
 
 namespace atb {
@@ -38,6 +39,18 @@ class QuantizedLinear final : public Builtin<QuantizedLinearParam> {
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     add_product(builder, product(inputs), {}, outputs[0]);
+  }
+
+  bool takes_epilogue() const override { return true; }
+
+  void lower_with_epilogue(Builder& builder, Values inputs, const runtime::Epilogue& epilogue,
+                           const Value& output) const override {
+    const Product whole = product(inputs);
+    if (!whole.scale.present()) return add_product(builder, whole, epilogue, output);
+    builder.note("what follows it takes a step of its own: it requantises");
+    const Value requantized = builder.temporary(whole.type, output.shape, "requantised");
+    add_product(builder, whole, {}, requantized);
+    add_epilogue_pass(builder, requantized, whole.type, epilogue, output);
   }
 
  private:

@@ -166,8 +166,18 @@ void Driver::stage(const std::byte* b, const Block& block, std::int64_t first, s
       kernel_->unpack(b + format_.offset_of(col, first), depth, to);
       continue;
     }
-    std::byte* const gathered = kernel_->unpack == nullptr ? to : spare;
     const std::int64_t cols = std::min(kPanelWidth, problem_.b_cols() - col);
+    if (const auto& window = problem_.window) {
+      kernels::window_kernels(isa_).gather(*window, {.x = reinterpret_cast<const float*>(b),
+                                                     .planes = problem_.k / window->taps(),
+                                                     .row = first,
+                                                     .rows = depth,
+                                                     .col = col,
+                                                     .cols = cols,
+                                                     .to = reinterpret_cast<float*>(to)});
+      continue;
+    }
+    std::byte* const gathered = kernel_->unpack == nullptr ? to : spare;
     if (cols < kPanelWidth) std::fill_n(gathered, depth * kPanelWidth * element, std::byte{0});
     kernels::copy_kernel(isa_, size_of(layout.dtype))(
         {b + (first * layout.row_stride + col * layout.col_stride) * element, layout.row_stride,
@@ -216,7 +226,8 @@ void Driver::multiply(const Arguments& arguments, const Block& block, Tile sums,
     bias = reinterpret_cast<const std::byte*>(terms.data());
   }
   kernels::GemmStrip strip{};
-  strip.cols = block.cols;
+  // Scratch has room for whole panels, which run as wider tiles: the 49 outputs of a plane as one.
+  strip.cols = p.window && epilogue_ ? round_up(block.cols, kPanelWidth) : block.cols;
   strip.a_row_bytes = p.reads[kA].row_stride * core::element_bytes(p.reads[kA].dtype);
   strip.b_panel_bytes = stages_b() ? staged_panel_bytes() : format_.panel_bytes();
   strip.scales_panel_bytes = format_.panel_bytes();

@@ -4,12 +4,14 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "atb/tensor.h"
 #include "core/packed_format.h"
 #include "core/shapes.h"
 #include "expr/expr.h"
+#include "kernels/window.h"
 
 namespace atb::gemm {
 
@@ -43,6 +45,9 @@ struct Problem {
   std::vector<Matrices> reads = std::vector<Matrices>(kFirstOperand);
   DataType a_type = DataType::kF32;  ///< Before it took the kernel's form: f32, u8 or i8.
   Layout b_layout = Layout::kStrided;
+  /// For a convolution: each matrix of B is the patches that this gathers from planes of f32, which
+  /// lie without gaps. There is no bias.
+  std::optional<kernels::Window> window{};
   Matrices d{};  ///< With adjacent columns.
   /// Applied to each block while it is in cache: input 0 is the f32 or i32 sum, and the operands
   /// follow. With one, D may be the memory of an operand. Without, D has the sum's type, or is u8
