@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "core/shapes.h"
 #include "gemm/exact.h"
@@ -45,6 +46,16 @@ std::int64_t bands(const Problem& problem, std::int64_t rows, std::int64_t cols,
   const std::int64_t others =
       std::max<std::int64_t>(ceil_div(problem.n, cols) * core::element_count(problem.batch), 1);
   return std::max(ceil_div(m, rows), std::min(ceil_div(threads, others), ceil_div(m, kLeastRows)));
+}
+
+/// A small plane has so few blocks that one left over would keep all threads but one waiting. This
+/// adds bands to share them evenly, unless gathering again for each would cost more.
+std::int64_t even_bands(const Problem& problem, std::int64_t least, int threads) {
+  constexpr std::int64_t kLeastRows = 64;
+  const std::int64_t blocks =
+      std::max<std::int64_t>(problem.n / kWideCols, 1) * core::element_count(problem.batch);
+  const std::int64_t even = round_up(least, threads / std::gcd(blocks, threads));
+  return blocks * least < 4 * threads && even * kLeastRows <= problem.m ? even : least;
 }
 
 }  // namespace
@@ -95,6 +106,7 @@ void Driver::choose_blocks(int threads) {
   block_depth_ = std::min(k, round_up(ceil_div(k, ceil_div(k, block_depth_)), kDepthStep));
   col_blocks_ = ceil_div(n, block_cols_);
   row_blocks_ = bands(problem_, block_rows_, block_cols_, threads);
+  if (problem_.window) row_blocks_ = even_bands(problem_, row_blocks_, threads);
   block_rows_ = std::min(m, round_up(ceil_div(m, row_blocks_), kernel_->max_rows));
   row_blocks_ = ceil_div(m, block_rows_);
 }

@@ -117,6 +117,73 @@ TEST(Fusion, BiasActivationAndResidualRunInTheGemm) {
   EXPECT_EQ(got.steps(), run_guarded(*make_operation(kLinear), {x, w}).steps());
 }
 
+TEST(Fusion, AResidualAndAnActivationRunInTheConvolution) {
+  // The last has a weight for each plane, and leaves them to one pass of their own.
+  for (const auto& [groups, steps] : {std::pair(1, 1U), {2, 1U}, {6, 2U}}) {
+    for (const Dims& other : std::vector<Dims>{{2, 6, 9, 11}, {6, 1, 1}, {}}) {
+      const Outcome got = run_both(
+          {.inputs = {"x", "other"},
+           .outputs = {"y"},
+           .constants = {{"w", noise({6, 6 / groups, 3, 3})}, {"b", noise({6})}},
+           .nodes = {{ConvParam{.pads = {1, 1, 1, 1}, .groups = groups}, {"x", "w", "b"}, {"c"}},
+                     {kAdd, {"c", "other"}, {"s"}},
+                     {kRelu, {"s"}, {"y"}}}},
+          {noise({2, 6, 9, 11}), noise(other)});
+      EXPECT_EQ(got.steps(), steps) << got.plan.explain();
+    }
+  }
+}
+
+TEST(Fusion, AConvolutionOfHalvesTakesAnOperandThatVariesAlongOneAxis) {
+  const auto halves = [](const Dims& shape) { return random_tensor(DataType::kF16, shape, 1); };
+  for (const std::int64_t groups : {1, 4}) {
+    const Outcome got = run_both(
+        {.inputs = {"x", "w", "row"},
+         .outputs = {"y"},
+         .nodes = {{ConvParam{.groups = groups}, {"x", "w"}, {"c"}}, {kMul, {"c", "row"}, {"y"}}}},
+        {halves({1, 4, 5, 9}), halves({4, 4 / groups, 3, 3}), halves({7})});
+    EXPECT_EQ(got.outputs[0].shape(), (Dims{1, 4, 3, 7}));
+  }
+}
+
+TEST(Fusion, TheScalingOfAnExactProductRunsInTheGemm) {
+  using enum DataType;
+  for (const Tensor& weight_zero : {Tensor(), random_tensor(kI8, {83}, 1)}) {
+    GraphParam graph{.inputs = {"x", "zero", "scale", "residual"},
+                     .outputs = {"y"},
+                     .constants = {{"w", random_bits(kI8, {83, 67}, 2)}, {"bias", noise({83})}},
+                     .nodes = {{QuantizedLinearParam{},
+                                {"x", "w", "", "zero", weight_zero.defined() ? "w_zero" : ""},
+                                {"sums"}},
+                               {CastParam{kF32}, {"sums"}, {"reals"}},
+                               {kMul, {"reals", "scale"}, {"scaled"}},
+                               {kAdd, {"scaled", "bias"}, {"biased"}},
+                               {ActivationParam{Activation::kGelu}, {"biased"}, {"activated"}},
+                               {kAdd, {"activated", "residual"}, {"y"}}}};
+    if (weight_zero.defined()) graph.constants.emplace("w_zero", weight_zero);
+    const Outcome got = run_both(graph, {random_bits(kU8, {2, 9, 67}, 3), random_bits(kU8, {}, 4),
+                                         floats({}, {1e-4}), noise({2, 9, 83})});
+    // The other brings the rows of x into the kernel's form.
+    EXPECT_EQ(got.steps(), 2U) << got.plan.explain();
+    EXPECT_EQ(got.gemms(), 1U);
+  }
+}
+
+TEST(Fusion, WhatFollowsARequantisedProductTakesOnePass) {
+  using enum DataType;
+  const Outcome got =
+      run_both({.inputs = {"x"},
+                .outputs = {"y"},
+                .constants = {{"w", from_integers(kI8, {2, 2}, {1, 2, 100, 100})},
+                              {"scale", floats({}, {0.5})}},
+                .nodes = {{QuantizedLinearParam{}, {"x", "w", "", "", "", "scale"}, {"bytes"}},
+                          {CastParam{kF32}, {"bytes"}, {"reals"}},
+                          {kNeg, {"reals"}, {"y"}}}},
+               {from_integers(kI8, {1, 2}, {4, 3})});
+  EXPECT_TRUE(same_bits(got.outputs[0], floats({1, 2}, {-5, -127})));
+  EXPECT_TRUE(got.explains({"a step of its own"}));
+}
+
 TEST(Fusion, AStageHasOneGemm) {
   const Outcome got = run_both({.inputs = {"a", "b"},
                                 .outputs = {"y"},

@@ -95,6 +95,15 @@ TEST(SameBits, ForOneRowOfAReductionAndForMany) {
   }
 }
 
+TEST(SameBits, ForOneImageOfAConvolutionAndForMany) {
+  const Tensor x = random_tensor(kF32, {15, 6, 5, 7}, 1);
+  const Tensor bias = random_tensor(kF32, {6}, 2);
+  for (const std::int64_t groups : {1, 2, 6}) {
+    expect_rows_independent(*make_operation(ConvParam{.pads = {1, 1, 1, 1}, .groups = groups}),
+                            {x, random_tensor(kF32, {6, 6 / groups, 3, 3}, 3), bias});
+  }
+}
+
 TEST(SameBits, HoweverAPromptIsCutIntoChunks) {
   constexpr std::int64_t kTokens = 300;
   const Tensor q = random_tensor(kF32, {kTokens, 4, 12}, 1);

@@ -1,4 +1,4 @@
-// Transpose, Reshape, Expand and Slice.
+// Transpose, Reshape, Squeeze, Unsqueeze, Expand and Slice.
 #include <algorithm>
 
 #include "tests/ops/table.h"
@@ -98,6 +98,61 @@ void add_reshapes(Table& t) {
   t.refuse(ReshapeParam{}, {x, from_integers(kI64, {1, 2}, {3, 2})}, {"shape", "[1, 2]"});
 }
 
+bool names(const Integers& axes, std::size_t axis, std::size_t rank) {
+  return std::ranges::any_of(axes, [&](std::int64_t each) {
+    return from_end(each, rank) == static_cast<std::int64_t>(axis);
+  });
+}
+
+Outputs squeeze(const SqueezeParam& param, const Inputs& in) {
+  const Integers axes = given_or(in[1], param.axes);
+  const bool all = axes.empty() && !in[1].defined();
+  Dims shape;
+  for (std::size_t i = 0; i < in[0].rank(); ++i) {
+    if (in[0].shape()[i] != 1 || !(all || names(axes, i, in[0].rank()))) {
+      shape.push_back(in[0].shape()[i]);
+    }
+  }
+  return {exactly(view(clone(in[0]), shape, row_major_strides(shape)))};
+}
+
+Outputs unsqueeze(const UnsqueezeParam& param, const Inputs& in) {
+  const Integers axes = given_or(in[1], param.axes);
+  const std::size_t rank = in[0].rank() + axes.size();
+  Dims shape;
+  for (std::size_t i = 0, next = 0; i < rank; ++i) {
+    shape.push_back(names(axes, i, rank) ? 1 : in[0].shape()[next++]);
+  }
+  return {exactly(view(clone(in[0]), shape, row_major_strides(shape)))};
+}
+
+void add_squeezes(Table& t) {
+  for (const DataType type : kAllTypes) {
+    t.add(squeeze, {}, {t.bits(type, {1, 3, 1, 5})});
+    t.add(unsqueeze, {{1}}, {t.bits(type, {3, 5})});
+  }
+  for (const Integers& axes : std::vector<Integers>{{}, {0}, {-2}, {2, 0}}) {
+    t.add(squeeze, {axes}, {t.random({1, 0, 1, 5})});
+    t.add(unsqueeze, {axes}, {t.random({3, 0})});
+    for (const DataType index : kIndices) {
+      t.add(squeeze, {{2}}, {t.random({1, 3, 1, 5}), list(axes, index)});
+      t.add(unsqueeze, {{2}}, {t.random({3, 5}), list(axes, index)});
+    }
+  }
+  t.add(squeeze, {}, {t.random({1, 1})});
+  t.add(unsqueeze, {{-1, 0}}, {t.random({})});
+  t.add(unsqueeze, {}, {t.random({3}), from_integers(kI64, {}, {-1})});
+
+  const Tensor x = t.random({2, 1});
+  t.refuse(SqueezeParam{{0}}, {x}, {"axis 0", "[2, 1]"});
+  t.refuse(SqueezeParam{{2}}, {x}, {"axis", "2"});
+  t.refuse(SqueezeParam{{1, -1}}, {x}, {"twice"});
+  t.refuse(UnsqueezeParam{{3}}, {x}, {"[3]", "-3 to 2"});
+  t.refuse(UnsqueezeParam{{INT64_MIN}}, {x}, {"axes"});
+  t.refuse(UnsqueezeParam{{0, -4}}, {x}, {"[0, -4]", "different"});
+  t.refuse(UnsqueezeParam{{0, 1, 2, 3, 4, 5, 6}}, {x}, {"9", "8"});
+}
+
 Outputs expand(const ExpandParam& param, const Inputs& in) {
   return {exactly(broadcast_to(in[0], broadcast(in[0].shape(), given_or(in[1], param.shape))))};
 }
@@ -182,6 +237,7 @@ void add_slices(Table& t) {
 void fill(Table& t) {
   add_transposes(t);
   add_reshapes(t);
+  add_squeezes(t);
   add_expands(t);
   add_slices(t);
 }
