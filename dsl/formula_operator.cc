@@ -5,6 +5,7 @@
 
 #include "atb/graph.h"
 #include "atb/infer_op_params.h"
+#include "compiler/definition.h"
 #include "compiler/passes/passes.h"
 #include "compiler/routine_operator.h"
 #include "compiler/schedule.h"
@@ -176,7 +177,7 @@ void add_stages(Builder& builder, const Pipeline& pipeline, Values inputs, Value
   }
 }
 
-class FormulaOperator final : public runtime::Operator {
+class FormulaOperator final : public runtime::Operator, public compiler::Defined {
  public:
   FormulaOperator(const compiler::Formula& formula, Params params)
       : info_(compiler::info_of(formula)),
@@ -188,6 +189,7 @@ class FormulaOperator final : public runtime::Operator {
 
   const OperationInfo& info() const override { return info_; }
   Params params() const override { return params_; }
+  compiler::Definition definition() const override { return formula_; }
   const expr::Expr* expression() const override { return expression_ ? &*expression_ : nullptr; }
   const Operator* stand_in() const override {
     return graph_ ? graph_->implementation().get() : nullptr;

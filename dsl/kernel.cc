@@ -1,4 +1,5 @@
 #include "compiler/c/generate.h"
+#include "compiler/definition.h"
 #include "compiler/names.h"
 #include "compiler/passes/passes.h"
 #include "compiler/routine_operator.h"
@@ -13,6 +14,33 @@ namespace atb::dsl {
 namespace {
 
 using runtime::Values;
+
+/// The interpreter, with the loops that a file holds.
+class KernelOperator final : public runtime::Operator, public compiler::Defined {
+ public:
+  KernelOperator(const std::shared_ptr<const Kernel::State>& state, const Params& params)
+      : written_(state, &state->written),
+        interpreted_(compiler::make_routine_operator({state, &state->finished}, params)) {}
+
+  const OperationInfo& info() const override { return interpreted_->info(); }
+  Params params() const override { return interpreted_->params(); }
+  std::vector<TensorDesc> infer(Values inputs) const override {
+    return interpreted_->infer(inputs);
+  }
+  void lower(runtime::Builder& builder, Values inputs,
+             std::span<runtime::Value> outputs) const override {
+    interpreted_->lower(builder, inputs, outputs);
+  }
+  compiler::Definition definition() const override {
+    compiler::Routine routine = *written_;
+    compiler::infer_bounds(routine);
+    return routine;
+  }
+
+ private:
+  std::shared_ptr<const compiler::Routine> written_;
+  std::shared_ptr<const Operator> interpreted_;
+};
 
 /// The machine code, with the kernel's own names and messages.
 class CompiledOperator final : public runtime::Operator {
@@ -82,8 +110,7 @@ std::shared_ptr<Kernel> make_kernel(compiler::Routine routine, const Params& par
 }
 
 Kernel::Kernel(std::shared_ptr<const State> state, const Params& params)
-    : Operation(compiler::make_routine_operator({state, &state->finished}, params)),
-      state_(std::move(state)) {}
+    : Operation(std::make_shared<KernelOperator>(state, params)), state_(std::move(state)) {}
 
 std::shared_ptr<Kernel> Kernel::with_params(const Params& params) const {
   return std::make_shared<Kernel>(state_, changed_params(*this, params));

@@ -1,7 +1,7 @@
-#include <new>
+#include "graph/graph_operation.h"
+
 #include <utility>
 
-#include "atb/graph.h"
 #include "core/fail.h"
 #include "graph/lower.h"
 #include "graph/passes/passes.h"
@@ -11,7 +11,9 @@ namespace {
 
 class GraphOperator final : public runtime::Operator {
  public:
-  explicit GraphOperator(GraphParam param) : program_(graph::compile(std::move(param))) {}
+  explicit GraphOperator(graph::Program program) : program_(std::move(program)) {}
+
+  const graph::Program& program() const { return program_; }
 
   const OperationInfo& info() const override { return program_.info; }
   std::vector<TensorDesc> infer(runtime::Values inputs) const override {
@@ -28,17 +30,31 @@ class GraphOperator final : public runtime::Operator {
   graph::Program program_;
 };
 
+// GraphOperation's one constructor takes a GraphParam, so a finished program comes as its only
+// node.
+class Finished final : public Operation {
+ public:
+  using Operation::Operation;
+};
+
 std::shared_ptr<const runtime::Operator> make_operator(GraphParam param) {
-  try {
-    return std::make_shared<GraphOperator>(std::move(param));
-  } catch (const Error& error) {
-    core::rethrow_at(graph::Graph::kType, error);
-  } catch (const std::bad_alloc&) {
-    core::fail(ErrorCode::kOutOfMemory, graph::Graph::kType, ": out of memory");
-  }
+  const Operation* only = param.nodes.size() == 1 ? param.nodes[0].operation.get().get() : nullptr;
+  if (dynamic_cast<const Finished*>(only) != nullptr) return only->implementation();
+  return core::on_behalf_of(graph::Graph::kType, [&] {
+    return std::make_shared<GraphOperator>(graph::compile(std::move(param)));
+  });
 }
 
 }  // namespace
+
+std::shared_ptr<GraphOperation> graph::make_graph(Program program) {
+  auto finished = std::make_shared<Finished>(std::make_shared<GraphOperator>(std::move(program)));
+  return make_operation(GraphParam{.nodes = {{std::move(finished)}}});
+}
+
+const graph::Program& graph::program_of(const GraphOperation& graph) {
+  return static_cast<const GraphOperator&>(*graph.implementation()).program();
+}
 
 GraphOperation::GraphOperation(GraphParam param) : Operation(make_operator(std::move(param))) {}
 

@@ -92,6 +92,11 @@ bool is_gemm(const Node& node) {
          runtime::param_of<MatmulParam>(*node.op) != nullptr;
 }
 
+bool has_weight(const Node& node) {
+  return is_gemm(node) || runtime::param_of<GatedLinearParam>(*node.op) != nullptr ||
+         runtime::param_of<QuantizedLinearParam>(*node.op) != nullptr;
+}
+
 const Tensor* constant_weight(const Graph& graph, TensorId id) {
   const Tensor* tensor = graph.constant(id);
   const bool fits = tensor != nullptr && tensor->rank() == 2 && tensor->size() > 0 &&

@@ -114,6 +114,9 @@ bool accepts_packed(const Node& node, std::size_t i);
 /// Whether it is a Linear or a Matmul. Input 1 of either is called its weight.
 bool is_gemm(const Node& node);
 
+/// Whether its input 1 is the weight of a GEMM.
+bool has_weight(const Node& node);
+
 /// Null unless the tensor is a constant that could be a Linear's weight.
 const Tensor* constant_weight(const Graph& graph, TensorId id);
 

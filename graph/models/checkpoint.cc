@@ -16,7 +16,8 @@ void expect_folder(const fs::path& folder) {
   if (fs::is_directory(folder, error)) return;
   const std::string name = core::quote(folder.string());
   if (error) core::fail(ErrorCode::kNotFound, "cannot open folder ", name, ": ", error.message());
-  core::refuse(name, " is a file; pass the folder that holds config.json and the weights");
+  core::refuse(
+      name, " is a file; pass the folder that holds config.json and the weights, or an .atb file");
 }
 
 fs::path path_within(const fs::path& folder, const Json& relative) {

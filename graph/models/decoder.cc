@@ -10,14 +10,15 @@
 #include "graph/models/checkpoint.h"
 #include "graph/models/decoder_batch.h"
 #include "graph/models/decoder_layers.h"
+#include "graph/models/model_file.h"
 
 namespace atb {
 namespace {
 
 constexpr GeneratorOptions kDefaults;
 
-DataType cache_type_named(const std::string& name, const models::WeightType& weights) {
-  if (name.empty()) return core::is_quantized(weights.layout) ? DataType::kF16 : DataType::kF32;
+std::optional<DataType> cache_type_named(const std::string& name) {
+  if (name.empty()) return std::nullopt;
   for (const DataType type : {DataType::kF32, DataType::kF16, DataType::kBf16}) {
     if (name == to_string(type)) return type;
   }
@@ -26,44 +27,53 @@ DataType cache_type_named(const std::string& name, const models::WeightType& wei
              "; give 'f32', 'f16', 'bf16' or 'int8', or leave it out");
 }
 
+models::DecoderParts read_checkpoint(const std::filesystem::path& folder, models::WeightType type,
+                                     const Context& context) {
+  models::expect_folder(folder);
+  const models::DecoderConfig config = models::read_decoder_config(folder);
+  const bool quantized = core::is_quantized(type.layout);
+  if (config.info.family == "gpt2" && quantized) {
+    // Its last hidden state has elements so large that 8 bits would lose those beside them.
+    type.dtype = DataType::kF16;
+    type.table_layout = Layout::kStrided;
+  }
+  DecoderInfo info = config.info;
+  info.cache_type = quantized ? DataType::kF16 : DataType::kF32;
+  models::WeightedGraph graph(models::decoder_input_names(info.layers), type, context);
+  models::add_decoder(graph, config, models::Checkpoint(folder));
+  info.weight_bytes = graph.bytes();
+  return {info, std::move(graph).finish("logits"), {std::filesystem::absolute(folder)}};
+}
+
 }  // namespace
 
 struct Decoder::Model {
   Context context;
-  DecoderInfo info;
-  std::shared_ptr<const GraphOperation> graph;
+  models::DecoderParts parts;
 };
 
-Decoder::Decoder(const std::filesystem::path& folder, const Context& context,
+Decoder::Decoder(const std::filesystem::path& path, const Context& context,
                  const DecoderOptions& options)
     : model_(core::on_behalf_of("Decoder", [&] {
-        auto type = models::WeightType::named(options.weights, Layout::kInt8Group32);
-        const DataType cache_type = cache_type_named(options.cache, type);
-        models::expect_folder(folder);
-        const models::DecoderConfig config = models::read_decoder_config(folder);
-        if (config.info.family == "gpt2" && core::is_quantized(type.layout)) {
-          // Its last hidden state has elements so large that 8 bits would lose those beside them.
-          type.dtype = DataType::kF16;
-          type.table_layout = Layout::kStrided;
-        }
-        DecoderInfo info = config.info;
-        info.cache_type = cache_type;
+        const auto type = models::WeightType::named(options.weights, Layout::kInt8Group32);
+        const std::optional<DataType> cache_type = cache_type_named(options.cache);
+        models::DecoderParts parts = models::is_model_file(path)
+                                         ? models::load_decoder(path, type)
+                                         : read_checkpoint(path, type, context);
+        DecoderInfo& info = parts.info;
+        info.cache_type = cache_type.value_or(info.cache_type);
         const Dims page = models::cache_shape(info, 1, kDefaults.page_tokens);
+        const Dims pages{info.layers, core::element_count(page)};
         info.cache_bytes_per_token =
-            info.layers * core::checked_bytes(cache_type, page) / kDefaults.page_tokens;
-
-        models::WeightedGraph graph(models::decoder_input_names(info.layers), type, context);
-        models::add_decoder(graph, config, models::Checkpoint(folder));
-        info.weight_bytes = graph.bytes();
-        return std::make_shared<const Model>(
-            Model{context, info, std::move(graph).finish("logits")});
+            core::checked_bytes(info.cache_type, pages) / kDefaults.page_tokens;
+        return std::make_shared<const Model>(Model{context, std::move(parts)});
       })) {}
 
-const DecoderInfo& Decoder::info() const noexcept { return model_->info; }
+const DecoderInfo& Decoder::info() const noexcept { return model_->parts.info; }
 
 const Context& Decoder::context() const noexcept { return model_->context; }
 
-std::shared_ptr<const GraphOperation> Decoder::graph() const { return model_->graph; }
+std::shared_ptr<const GraphOperation> Decoder::graph() const { return model_->parts.graph; }
 
 Tensor Decoder::logits(const std::vector<std::int32_t>& ids) const {
   return core::on_behalf_of("Decoder", [&] {
@@ -104,6 +114,14 @@ Plan Decoder::plan(const std::vector<std::int64_t>& lengths) const {
   const Dims cache = models::cache_shape(info(), count * width, kDefaults.page_tokens);
   pack.inputs.resize(graph()->info().inputs.size(), Tensor(info().cache_type, cache, nullptr));
   return graph()->setup(pack, context());
+}
+
+void Decoder::save(const std::filesystem::path& path) const {
+  core::on_behalf_of("Decoder", [&] { models::save_model(model_->parts, path); });
+}
+
+std::optional<std::string> Decoder::tokenizer_file(std::string_view name) const {
+  return model_->parts.tokenizer.read(name);
 }
 
 }  // namespace atb

@@ -9,6 +9,7 @@
 #include "graph/models/bert.h"
 #include "graph/models/checkpoint.h"
 #include "graph/models/json.h"
+#include "graph/models/model_file.h"
 #include "graph/models/sentence_modules.h"
 #include "graph/models/token_batch.h"
 #include "graph/models/weighted_graph.h"
@@ -44,78 +45,89 @@ void check_options(const EncoderOptions& options) {
   }
 }
 
+models::EncoderParts read_checkpoint(const std::filesystem::path& folder,
+                                     const models::WeightType& type, const Context& context) {
+  const models::SentenceModules modules(folder);
+  const auto json = models::Json::read(modules.transformer_folder() / "config.json");
+  const models::BertConfig config = models::read_bert_config(json);
+  models::EncoderParts parts{
+      .padding = config.padding,
+      .tokenizer = {std::filesystem::absolute(modules.transformer_folder())}};
+  EncoderInfo& info = parts.info;
+  info = {.family = config.family,
+          .layers = config.layers,
+          .hidden_size = config.hidden,
+          .vocab_size = config.vocabulary,
+          .token_types = std::max<std::int64_t>(config.types, 1),
+          .max_tokens = config.positions - config.first_position(),
+          .labels = config.labels};
+  modules.describe_texts(info);
+
+  const models::Checkpoint weights(modules.transformer_folder());
+  const std::vector<std::string> inputs = models::batch_input_names();
+
+  models::WeightedGraph body(inputs, type, context);
+  models::add_bert_layers(body, config, weights);
+  info.weight_bytes = body.bytes();
+  parts.hidden_states = std::move(body).finish("hidden_states");
+
+  // The other graphs nest that one, and so share its packed weights.
+  models::WeightedGraph pooled(inputs, type.unquantized(), context);
+  info.embedding_size = modules.add_embedding(
+      pooled, pooled.node("model", parts.hidden_states, inputs), config.hidden);
+  info.weight_bytes += pooled.bytes();
+  parts.embeddings = std::move(pooled).finish("embeddings");
+
+  if (config.labels > 0) {
+    models::WeightedGraph scored(inputs, type.unquantized(), context);
+    models::add_bert_classifier(scored, config, weights,
+                                scored.node("model", parts.hidden_states, inputs),
+                                modules.score_activation(json, config.labels));
+    info.weight_bytes += scored.bytes();
+    parts.scores = std::move(scored).finish("scores");
+  }
+  return parts;
+}
+
 }  // namespace
 
 class Encoder::Model {
  public:
-  Model(const std::filesystem::path& folder, const Context& context, const EncoderOptions& options)
+  Model(const std::filesystem::path& path, const Context& context, const EncoderOptions& options)
       : context_(context), batch_tokens_(options.batch_tokens) {
     check_options(options);
     const auto type = core::on_behalf_of(
         "Encoder", [&] { return models::WeightType::named(options.weights, Layout::kInt8); });
-    const models::SentenceModules modules(folder);
-    const auto json = models::Json::read(modules.transformer_folder() / "config.json");
-    config_ = models::read_bert_config(json);
-    info_ = {.family = config_.family,
-             .layers = config_.layers,
-             .hidden_size = config_.hidden,
-             .vocab_size = config_.vocabulary,
-             .token_types = std::max<std::int64_t>(config_.types, 1),
-             .max_tokens = config_.positions - config_.first_position(),
-             .labels = config_.labels};
-    modules.describe_texts(info_);
-
-    const models::Checkpoint weights(modules.transformer_folder());
-    const std::vector<std::string> inputs = models::batch_input_names();
-
-    models::WeightedGraph body(inputs, type, context);
-    models::add_bert_layers(body, config_, weights);
-    info_.weight_bytes = body.bytes();
-    hidden_states_ = std::move(body).finish("hidden_states");
-
-    // The other graphs nest that one, and so share its packed weights.
-    models::WeightedGraph pooled(inputs, type.unquantized(), context);
-    info_.embedding_size =
-        modules.add_embedding(pooled, pooled.node("model", hidden_states_, inputs), config_.hidden);
-    info_.weight_bytes += pooled.bytes();
-    embeddings_ = std::move(pooled).finish("embeddings");
-
-    if (config_.labels > 0) {
-      models::WeightedGraph scored(inputs, type.unquantized(), context);
-      models::add_bert_classifier(scored, config_, weights,
-                                  scored.node("model", hidden_states_, inputs),
-                                  modules.score_activation(json, config_.labels));
-      info_.weight_bytes += scored.bytes();
-      scores_ = std::move(scored).finish("scores");
-    }
+    parts_ = models::is_model_file(path) ? models::load_encoder(path, type)
+                                         : read_checkpoint(path, type, context);
   }
 
-  const EncoderInfo& info() const { return info_; }
+  const models::EncoderParts& parts() const { return parts_; }
 
   const std::shared_ptr<const GraphOperation>& graph(EncoderOutput output) const {
-    if (output == EncoderOutput::kHiddenStates) return hidden_states_;
-    if (output == EncoderOutput::kEmbeddings) return embeddings_;
-    if (!scores_) {
+    if (output == EncoderOutput::kHiddenStates) return parts_.hidden_states;
+    if (output == EncoderOutput::kEmbeddings) return parts_.embeddings;
+    if (!parts_.scores) {
       core::refuse(
           "Encoder: this model has no head to score with; that needs a cross-encoder, whose "
           "config.json names an architecture that ends in ForSequenceClassification");
     }
-    return scores_;
+    return parts_.scores;
   }
 
   std::vector<Tensor> inputs(const std::vector<TokenSequence>& sequences) const {
-    models::check_sequences(sequences, info_);
-    return models::batch_inputs(sequences, config_);
+    models::check_sequences(sequences, parts_.info);
+    return models::batch_inputs(sequences, parts_.padding);
   }
 
   Plan plan(EncoderOutput output, const std::vector<std::int64_t>& lengths) const {
-    return graph(output)->setup({.inputs = models::batch_shapes(lengths, info_)}, context_);
+    return graph(output)->setup({.inputs = models::batch_shapes(lengths, parts_.info)}, context_);
   }
 
   Tensor run(EncoderOutput output, std::int64_t width, std::span<const TokenSequence> sequences,
              const Progress& progress) const {
     const GraphOperation& operation = *graph(output);
-    models::check_sequences(sequences, info_);
+    models::check_sequences(sequences, parts_.info);
     const auto rows_for = [&](std::span<const TokenSequence> some) {
       if (output != EncoderOutput::kHiddenStates) return std::ssize(some);
       std::ptrdiff_t tokens = 0;
@@ -128,7 +140,7 @@ class Encoder::Model {
     auto* rows = result.data<float>();
     for (std::size_t done = 0; done < sequences.size();) {
       const std::span<const TokenSequence> batch = next_batch(sequences.subspan(done));
-      const TensorPack pack{.inputs = models::batch_inputs(batch, config_),
+      const TensorPack pack{.inputs = models::batch_inputs(batch, parts_.padding),
                             .outputs = {Tensor(rows, {rows_for(batch), width})}};
       const Plan plan = operation.setup(pack, context_);
       if (workspace.size() < plan.workspace_bytes()) {
@@ -157,19 +169,15 @@ class Encoder::Model {
 
   Context context_;
   std::int64_t batch_tokens_;
-  models::BertConfig config_;
-  EncoderInfo info_;
-  std::shared_ptr<const GraphOperation> hidden_states_;
-  std::shared_ptr<const GraphOperation> embeddings_;
-  std::shared_ptr<const GraphOperation> scores_;
+  models::EncoderParts parts_;
   mutable WorkspacePool workspaces_;
 };
 
-Encoder::Encoder(const std::filesystem::path& folder, const Context& context,
+Encoder::Encoder(const std::filesystem::path& path, const Context& context,
                  const EncoderOptions& options)
-    : model_(std::make_shared<Model>(folder, context, options)) {}
+    : model_(std::make_shared<Model>(path, context, options)) {}
 
-const EncoderInfo& Encoder::info() const noexcept { return model_->info(); }
+const EncoderInfo& Encoder::info() const noexcept { return model_->parts().info; }
 
 Tensor Encoder::hidden_states(const std::vector<TokenSequence>& sequences,
                               const Progress& progress) const {
@@ -194,6 +202,14 @@ std::vector<Tensor> Encoder::graph_inputs(const std::vector<TokenSequence>& sequ
 
 Plan Encoder::plan(EncoderOutput output, const std::vector<std::int64_t>& lengths) const {
   return model_->plan(output, lengths);
+}
+
+void Encoder::save(const std::filesystem::path& path) const {
+  core::on_behalf_of("Encoder", [&] { models::save_model(model_->parts(), path); });
+}
+
+std::optional<std::string> Encoder::tokenizer_file(std::string_view name) const {
+  return model_->parts().tokenizer.read(name);
 }
 
 }  // namespace atb

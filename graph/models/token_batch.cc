@@ -52,7 +52,7 @@ void check_sequences(std::span<const TokenSequence> sequences, const EncoderInfo
 }
 
 std::vector<Tensor> batch_inputs(std::span<const TokenSequence> sequences,
-                                 const BertConfig& config) {
+                                 std::optional<std::int32_t> padding) {
   std::int64_t tokens = 0;
   for (const TokenSequence& sequence : sequences) tokens += std::ssize(sequence.ids);
   check_total(tokens);
@@ -66,8 +66,8 @@ std::vector<Tensor> batch_inputs(std::span<const TokenSequence> sequences,
   for (const TokenSequence& sequence : sequences) {
     std::ranges::copy(sequence.ids, ids.data<std::int32_t>() + *offset);
     std::ranges::copy(sequence.types, types.data<std::int32_t>() + *offset);
-    std::int32_t next = config.first_position();
-    for (const std::int32_t id : sequence.ids) *position++ = id == config.padding ? id : next++;
+    std::int32_t next = padding.value_or(-1) + 1;
+    for (const std::int32_t id : sequence.ids) *position++ = id == padding ? id : next++;
     offset[1] = offset[0] + static_cast<std::int32_t>(sequence.ids.size());
     ++offset;
   }

@@ -1,25 +1,11 @@
 #include "graph/models/weighted_graph.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "atb/pack_weight.h"
 #include "core/fail.h"
 #include "core/packed_format.h"
 
 namespace atb::models {
-
-WeightType WeightType::named(std::string_view name, Layout int8) {
-  if (name.empty()) return {};
-  for (const DataType dtype : {DataType::kF32, DataType::kF16, DataType::kBf16}) {
-    if (name == to_string(dtype)) return {dtype};
-  }
-  if (name == "int8") return {.layout = int8};
-  if (name == "int4") return {.layout = Layout::kInt4Group32, .table_layout = int8};
-  core::fail(ErrorCode::kUnsupported, "weights is ", core::quote(name),
-             "; give 'f32', 'f16', 'bf16', 'int8' or 'int4', or leave it out for the "
-             "checkpoint's own type");
-}
 
 WeightedGraph::WeightedGraph(std::vector<std::string> inputs, WeightType weights,
                              const Context& context)
@@ -136,8 +122,8 @@ std::string WeightedGraph::table_weight(const Checkpoint& weights, const Module&
                                         const Dims& shape) {
   std::string name = module.name + ".weight";
   if (param_.constants.contains(name)) return name;
-  return constant(name, held(module.key, weights.weight(module.key + ".weight", shape),
-                             {weights_.dtype, weights_.table_layout}));
+  return constant(
+      name, held(module.key, weights.weight(module.key + ".weight", shape), weights_.for_tables()));
 }
 
 std::string WeightedGraph::rows_of(const std::string& name, const std::string& table,
@@ -152,18 +138,8 @@ Tensor WeightedGraph::copy_as(DataType dtype, const Tensor& tensor) const {
 }
 
 Tensor WeightedGraph::held(const std::string& key, const Tensor& weight, WeightType type) const {
-  return core::on_behalf_of(core::quote(key + ".weight"), [&] {
-    if (core::is_quantized(type.layout)) return pack_weight(weight, type.layout, context_);
-    if (type.dtype == DataType::kNone || type.dtype == weight.dtype()) return weight;
-    Tensor copy = copy_as(type.dtype, weight);
-    const auto is_infinite = [](std::uint16_t half) { return (half & 0x7FFFU) == 0x7C00U; };
-    const std::span halves(static_cast<const std::uint16_t*>(copy.data()),
-                           static_cast<std::size_t>(copy.size()));
-    if (type.dtype == DataType::kF16 && std::ranges::any_of(halves, is_infinite)) {
-      core::refuse("it has a value beyond ±65504, which f16 cannot hold; use bf16");
-    }
-    return copy;
-  });
+  return core::on_behalf_of(core::quote(key + ".weight"),
+                            [&] { return type.convert(weight, context_); });
 }
 
 }  // namespace atb::models

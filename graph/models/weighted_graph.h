@@ -3,15 +3,17 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "atb/context.h"
 #include "atb/graph.h"
 #include "atb/infer_op_params.h"
 #include "graph/models/checkpoint.h"
+#include "graph/weight_type.h"
 
 namespace atb::models {
+
+using graph::WeightType;
 
 /// A layer's name in the graph, and the prefix of its tensors in the checkpoint.
 struct Module {
@@ -28,19 +30,6 @@ struct Projection {
   bool bias = true;
   /// The checkpoint has the weight as [from, to].
   bool transposed = false;
-};
-
-/// How weight matrices are held.
-struct WeightType {
-  /// Of EncoderOptions::weights, where "int8" means `int8`. Throws for any other name.
-  static WeightType named(std::string_view name, Layout int8);
-
-  DataType dtype = DataType::kNone;  ///< kNone keeps the checkpoint's.
-  Layout layout = Layout::kStrided;  ///< Or a quantised one.
-  Layout table_layout = layout;      ///< For tables of embeddings, and heads.
-
-  /// For a model's last few rows, where quantising would cost precision and gain nothing.
-  WeightType unquantized() const { return {dtype}; }
 };
 
 /// Writes a graph whose constants come from checkpoints, and which computes in f32 whatever their

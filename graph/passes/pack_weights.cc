@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "atb/infer_op_params.h"
 #include "core/fail.h"
 #include "core/memory.h"
 #include "core/shapes.h"
@@ -20,11 +19,6 @@ struct Job {
   std::vector<TensorId> parts{};
   std::size_t bytes = 0;
 };
-
-bool has_weight(const Node& node) {
-  return is_gemm(node) || runtime::param_of<GatedLinearParam>(*node.op) != nullptr ||
-         runtime::param_of<QuantizedLinearParam>(*node.op) != nullptr;
-}
 
 bool can_pack(const Tensor& tensor) {
   const DataType type = tensor.dtype();

@@ -34,24 +34,34 @@ void write_texts(Program& program) {
 
 }  // namespace
 
-Program compile(GraphParam param) {
-  const bool optimize = param.optimize;
+Program compile(GraphParam param, const WeightType& weights) {
+  const CompileOptions options{.optimize = param.optimize, .weights = weights};
   const std::vector<std::string> output_names = param.outputs;
   Graph graph = read_param(std::move(param));
+  return compile(std::move(graph), output_names, options);
+}
+
+Program compile(Graph graph, std::span<const std::string> output_names,
+                const CompileOptions& options) {
+  const bool optimize = options.optimize;
+  const bool converts = !options.weights.keeps_all();
+  const bool rewrites = optimize && (converts || !options.is_rewritten);
   mark_updates(graph);
   sort_nodes(graph);
   copy_self_reads(graph);
   inline_graphs(graph);
   OperationInfo info = describe_graph(graph, output_names);
 
-  if (optimize) {
+  if (rewrites) {
     drop_dead_nodes(graph);
     merge_duplicates(graph);
     drop_unused_tensors(graph);
   }
-  fold_constants(graph, optimize);
-  if (optimize) {
-    matmul_to_linear(graph);
+  // Whether or not it optimises, a graph converts the same weights.
+  fold_constants(graph, rewrites || converts);
+  if (rewrites || converts) matmul_to_linear(graph);
+  if (converts) convert_weights(graph, options.weights);
+  if (rewrites) {
     absorb_biases(graph);
     merge_siblings(graph);
     pack_weights(graph);

@@ -1,6 +1,6 @@
 // The passes that turn a GraphParam into a Program; each has a file of its name. From sort_nodes
-// on, each keeps the nodes in an order that can run. None changes a bit of any result, recurses, or
-// takes more than about linear time.
+// on, each keeps the nodes in an order that can run. None but convert_weights changes a bit of any
+// result, and none recurses or takes more than about linear time.
 #pragma once
 
 #include <span>
@@ -10,11 +10,25 @@
 #include "atb/graph.h"
 #include "graph/ir.h"
 #include "graph/program.h"
+#include "graph/weight_type.h"
 
 namespace atb::graph {
 
+struct CompileOptions {
+  bool optimize = true;
+  WeightType weights{};
+  /// The nodes and weights have been through the passes before, as a file's have.
+  bool is_rewritten = false;
+};
+
 /// Runs the passes below.
-Program compile(GraphParam param);
+Program compile(GraphParam param, const WeightType& weights = {});
+/// Runs those after read_param.
+Program compile(Graph graph, std::span<const std::string> output_names,
+                const CompileOptions& options);
+
+/// The name that read_param gives the node at this position.
+std::string node_name(const atb::Node& node, std::size_t position);
 
 /// Resolves names, and checks each node against its operator.
 Graph read_param(GraphParam param);
@@ -49,6 +63,9 @@ void fold_constants(Graph& graph, bool all);
 
 /// Turns a Matmul by a constant matrix into a Linear, for the passes that follow.
 void matmul_to_linear(Graph& graph);
+
+/// Converts the constant weights of GEMMs to that type, and notes each that must stay as it is.
+void convert_weights(Graph& graph, const WeightType& weights);
 
 /// Turns the Add of a constant row after a plain Linear into its bias.
 void absorb_biases(Graph& graph);

@@ -36,12 +36,6 @@ bool is_required(const runtime::Operator& op, std::size_t i) {
   return i < least && runtime::input_info(op, least - 1).optional;
 }
 
-std::string name_of(const atb::Node& node, std::size_t position) {
-  if (!node.name.empty()) return node.name;
-  if (!node.outputs.empty() && !node.outputs[0].empty()) return node.outputs[0];
-  return core::cat("#", position);
-}
-
 class Reader {
  public:
   Graph read(GraphParam& param) {
@@ -106,7 +100,7 @@ class Reader {
 
   void add_node(const atb::Node& given) {
     const NodeId position = graph_.nodes.size();
-    Node& node = graph_.nodes.emplace_back(Node{.name = name_of(given, position)});
+    Node& node = graph_.nodes.emplace_back(Node{.name = node_name(given, position)});
     if (!given.operation.get()) {
       refuse("node ", quote(node.name),
              ": has no operation; give it a param struct or an Operation");
@@ -153,6 +147,12 @@ class Reader {
 };
 
 }  // namespace
+
+std::string node_name(const atb::Node& node, std::size_t position) {
+  if (!node.name.empty()) return node.name;
+  if (!node.outputs.empty() && !node.outputs[0].empty()) return node.outputs[0];
+  return core::cat("#", position);
+}
 
 Graph read_param(GraphParam param) {
   check_node_count(param);

@@ -7,6 +7,7 @@
 #include "atb/generator.h"
 #include "atb/kv_cache.h"
 #include "python/bindings/gil.h"
+#include "python/bindings/models.h"
 #include "python/bindings/operations.h"
 #include "python/bindings/tensors.h"
 
@@ -135,6 +136,8 @@ void bind_decoder(nb::module_& module) {
       .def("__init__", &construct_decoder, nb::arg("folder"), any_arg("weights"), any_arg("cache"),
            any_arg("context"))
       .def_prop_ro("info", &describe)
+      .def("save", &save_model<Decoder>, any_arg("path"))
+      .def("tokenizer_file", &tokenizer_file<Decoder>, any_arg("name"))
       .def("logits", &logits, any_arg("ids"))
       .def("graph", [](const Decoder& self) { return PyGraph{{self.graph()}}; })
       .def("plan", &plan, any_arg("lengths"));

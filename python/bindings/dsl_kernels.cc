@@ -4,6 +4,7 @@
 #include "python/bindings/dsl.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/params.h"
+#include "python/bindings/paths.h"
 
 namespace atb::python {
 namespace {
@@ -91,11 +92,7 @@ void bind_kernel(nb::module_& module) {
       .def(
           "save_plugin",
           [](const PyKernel& self, nb::handle path, nb::handle given) {
-            const nb::module_ os = nb::module_::import_("os");
-            if (!PyUnicode_Check(path.ptr()) && !nb::isinstance(path, os.attr("PathLike")))
-              refuse_type(path, "the path", "a str or a Path");
-            const nb::bytes encoded(os.attr("fsencode")(path));
-            const std::string bytes(encoded.c_str(), encoded.size());
+            const std::string bytes = to_path(path);
             const Context& target = to_context(given);
             const WithoutGil unlocked;
             self.kernel().save_plugin(bytes, target);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "python/bindings/gil.h"
+#include "python/bindings/models.h"
 #include "python/bindings/operations.h"
 #include "python/bindings/tensors.h"
 
@@ -104,6 +105,8 @@ void bind_encoder(nb::module_& module) {
       .def("__init__", &construct, nb::arg("folder"), any_arg("weights"), any_arg("batch_tokens"),
            any_arg("context"))
       .def_prop_ro("info", &describe)
+      .def("save", &save_model<Encoder>, any_arg("path"))
+      .def("tokenizer_file", &tokenizer_file<Encoder>, any_arg("name"))
       .def("run", &run, any_arg("output"), any_arg("ids"), any_arg("types"), any_arg("progress"))
       .def(
           "graph",

@@ -4,8 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "atb/graph_file.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
+#include "python/bindings/paths.h"
 #include "python/bindings/tensors.h"
 
 namespace atb::python {
@@ -61,6 +63,20 @@ void construct(PyGraph* self, nb::handle inputs, nb::handle outputs, nb::handle 
   new (self) PyGraph{{make_operation(std::move(param))}};
 }
 
+PyGraph load(nb::handle given, nb::handle weights, nb::handle optimize) {
+  const std::string path = to_path(given);
+  const LoadOptions options{.weights = weights.is_none() ? "" : to_text(weights, "weights"),
+                            .optimize = to_flag(optimize, "optimize")};
+  const WithoutGil unlocked;
+  return {{load_graph(path, options)}};
+}
+
+void save(const PyGraph& self, nb::handle given) {
+  const std::string path = to_path(given);
+  const WithoutGil unlocked;
+  save_graph(dynamic_cast<const GraphOperation&>(*self.operation), path);
+}
+
 nb::str describe(const PyGraph& self) {
   const auto names = [](const auto& infos) {
     nb::list list;
@@ -80,7 +96,14 @@ void bind_graph(nb::module_& module) {
       "have a name as its fourth item. Constants are copied.")
       .def("__init__", &construct, any_arg("inputs"), any_arg("outputs"), any_arg("nodes"),
            any_arg("constants") = nb::none(), nb::kw_only(), any_arg("optimize") = true)
+      .def("save", &save, any_arg("path"),
+           "Writes an .atb file, with the weights as the graph holds them.")
       .def("__repr__", &describe);
+  module.def("load", &load, any_arg("path"), nb::kw_only(), any_arg("weights") = nb::none(),
+             any_arg("optimize") = true,
+             "Reads a Graph from an .atb file, an ONNX model, or protobuf text or JSON. `weights` "
+             "is the type to hold the constant weights of GEMMs in: \"f32\", \"f16\", \"bf16\", "
+             "\"int8\" or \"int4\".");
 }
 
 }  // namespace atb::python

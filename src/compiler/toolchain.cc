@@ -15,12 +15,17 @@
 #include <sstream>
 
 #include "core/fail.h"
+#include "core/files.h"
 
 namespace atb::compiler {
 namespace {
 
 namespace fs = std::filesystem;
+using core::fail_on;
+using core::last_error;
+using core::move_into_place;
 using core::quote;
+using core::TemporaryFolder;
 
 std::string digest(std::string_view bytes) {
   return to_string(
@@ -31,12 +36,6 @@ std::string environment(const char* name) {
   const char* const value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
-
-[[noreturn]] void fail_on(const fs::path& path, std::string_view what, const std::error_code& why) {
-  core::fail(ErrorCode::kBadFile, "cannot ", what, " ", quote(path.string()), ": ", why.message());
-}
-
-std::error_code last_error() { return {errno, std::generic_category()}; }
 
 /// "" if it cannot be read.
 std::string read_file(const fs::path& path) {
@@ -54,32 +53,6 @@ void write_file(const fs::path& path, std::string_view text,
   file.close();
   if (!file) fail_on(path, "write", last_error());
 }
-
-void move_into_place(const fs::path& from, const fs::path& to) {
-  std::error_code error;
-  fs::rename(from, to, error);
-  if (error) fail_on(to, "write", error);
-}
-
-class TemporaryFolder {
- public:
-  explicit TemporaryFolder(const fs::path& parent) {
-    std::string name = parent / ".atb-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) fail_on(parent, "write in", last_error());
-    path_ = name;
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
 
 /// Code is loaded from it, so nobody else may write to it.
 fs::path cache_folder() {

@@ -1,0 +1,42 @@
+#include "graph/models/tokenizer_files.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/fail.h"
+#include "graph/io/container.h"
+#include "graph/models/mapped_file.h"
+
+namespace atb::models {
+
+std::span<const std::string_view> TokenizerFiles::names() {
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"added_tokens.json", "chat_template.jinja", "merges.txt", "sentencepiece.bpe.model",
+       "special_tokens_map.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json",
+       "vocab.json", "vocab.txt"});
+  return kNames;
+}
+
+std::optional<std::string> TokenizerFiles::read(std::string_view name) const {
+  if (std::ranges::count(names(), name) == 0) {
+    core::refuse(core::quote(name), " is not a tokeniser's file; ask for ",
+                 core::one_of(std::vector<std::string>(names().begin(), names().end())));
+  }
+  if (!attached) {
+    if (!is_present(path / name)) return std::nullopt;
+    const MappedFile file(path / name);
+    return file.read(0, file.size());
+  }
+  const auto found = attached->find(name);
+  if (found == attached->end()) return std::nullopt;
+  const auto& [bytes, checksum] = found->second;
+  const std::string_view content(static_cast<const char*>(bytes.data()), bytes.size());
+  core::on_behalf_of(core::quote(path.string()), [&, wanted = checksum] {
+    if (graph::io::checksum(content) != wanted) {
+      graph::io::corrupt("its ", name, " does not match its checksum");
+    }
+  });
+  return std::string(content);
+}
+
+}  // namespace atb::models

@@ -1,0 +1,65 @@
+#include "core/files.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+
+#include "core/fail.h"
+
+namespace atb::core {
+
+namespace fs = std::filesystem;
+
+void fail_on(const fs::path& path, std::string_view what, const std::error_code& why) {
+  fail(ErrorCode::kBadFile, "cannot ", what, " ", quote(path.string()), ": ", why.message());
+}
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
+  std::string name = parent / ".atb-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) fail_on(parent, "write in", last_error());
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+void move_into_place(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) fail_on(to, "write", error);
+}
+
+void replace_file(const fs::path& path, std::span<const std::string_view> pieces) {
+  if (!path.has_filename() || path.native().find('\0') != std::string::npos) {
+    refuse("cannot write ", quote(path.string()), ": this is not the path of a file");
+  }
+  std::error_code ignored;
+  const fs::file_status old = fs::status(path, ignored);
+  // Renaming would remove a device or a pipe.
+  if (fs::exists(old) && !fs::is_regular_file(old)) {
+    fail(ErrorCode::kBadFile, "cannot write ", quote(path.string()), ": it is ",
+         fs::is_directory(old) ? "a folder" : "not a regular file");
+  }
+
+  const TemporaryFolder work(path.has_parent_path() ? path.parent_path() : ".");
+  const fs::path draft = work.path() / "draft";
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(draft.c_str(), "wbe"), &std::fclose);
+  bool whole = file != nullptr;
+  for (const std::string_view piece : pieces) {
+    if (whole && !piece.empty())
+      whole = std::fwrite(piece.data(), piece.size(), 1, file.get()) == 1;
+  }
+  if (!whole || std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) {
+    fail_on(path, "write", last_error());
+  }
+  if (fs::exists(old)) fs::permissions(draft, old.permissions() & fs::perms::all, ignored);
+  move_into_place(draft, path);
+}
+
+}  // namespace atb::core
