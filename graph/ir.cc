@@ -87,6 +87,27 @@ bool accepts_packed(const Node& node, std::size_t i) {
   return true;
 }
 
+bool decides_shape(const Node& node, std::size_t i) {
+  return node.inputs[i] != kNone && runtime::input_info(*node.op, i).decides_shape;
+}
+
+ShapeSources find_shape_sources(const Graph& graph) {
+  ShapeSources sources{std::vector<bool>(graph.tensors.size()),
+                       std::vector<bool>(graph.nodes.size())};
+  for (NodeId position = graph.nodes.size(); position-- > 0;) {
+    const Node& node = graph.nodes[position];
+    sources.nodes[position] =
+        std::ranges::any_of(node.outputs, [&](TensorId id) -> bool { return sources.tensors[id]; });
+    const bool passes_on = sources.nodes[position] && node.op->reads_elements();
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] != kNone && (passes_on || decides_shape(node, i))) {
+        sources.tensors[node.inputs[i]] = true;
+      }
+    }
+  }
+  return sources;
+}
+
 bool is_gemm(const Node& node) {
   return runtime::param_of<LinearParam>(*node.op) != nullptr ||
          runtime::param_of<MatmulParam>(*node.op) != nullptr;

@@ -111,6 +111,16 @@ bool has_updated_output(const Graph& graph, const Node& node);
 /// Whether the node's input `i` may be a packed weight.
 bool accepts_packed(const Node& node, std::size_t i);
 
+/// Whether the node's input `i` is present, and its values decide shapes.
+bool decides_shape(const Node& node, std::size_t i);
+
+/// The tensors whose values some shape depends on, and the nodes that write them.
+struct ShapeSources {
+  std::vector<bool> tensors{};
+  std::vector<bool> nodes{};
+};
+ShapeSources find_shape_sources(const Graph& graph);
+
 /// Whether it is a Linear or a Matmul. Input 1 of either is called its weight.
 bool is_gemm(const Node& node);
 

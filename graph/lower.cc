@@ -1,8 +1,10 @@
 #include "graph/lower.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
+#include "atb/operation.h"
 #include "core/fail.h"
 #include "runtime/copy_steps.h"
 #include "runtime/expression_step.h"
@@ -14,12 +16,24 @@ using runtime::Builder;
 using runtime::Value;
 using runtime::Values;
 
-// What is known of each tensor, on one walk through the nodes.
+// The most elements in a result of a node that `setup` runs.
+constexpr std::int64_t kMaxSetupElements = 1 << 20;
+
+// What is known of each tensor, after one walk through the nodes.
 class Shapes {
  public:
-  Shapes(const Program& program, Values inputs)
-      : program_(program), values_(program.graph.tensors.size()) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) values_[program.graph.inputs[i]] = inputs[i];
+  // With a builder, the tensors that exist before `execute` get their addresses.
+  Shapes(const Program& program, Values inputs, Builder* builder)
+      : program_(program), builder_(builder), values_(program.graph.tensors.size()) {
+    const Graph& graph = program.graph;
+    for (std::size_t i = 0; i < inputs.size(); ++i) values_[graph.inputs[i]] = inputs[i];
+    for (TensorId id = 0; id < graph.tensors.size(); ++id) {
+      if (const Tensor* tensor = graph.constant(id)) {
+        const std::string& name = graph.tensors[id].name;
+        values_[id] = builder != nullptr ? builder->constant(*tensor, name) : known(*tensor, name);
+      }
+    }
+    for (NodeId id = 0; id < graph.nodes.size(); ++id) infer(id);
   }
 
   Value& operator[](TensorId id) { return values_[id]; }
@@ -29,28 +43,79 @@ class Shapes {
     for (const TensorId id : ids) to.push_back(id == kNone ? Value() : values_[id]);
   }
 
-  // Gives the node's outputs their types and shapes, and leaves its inputs in `inputs`.
-  void infer(NodeId id, std::vector<Value>& inputs) {
+  // With an absent value for each input that the node leaves out.
+  void gather_inputs(const Node& node, std::vector<Value>& to) const {
+    gather(node.inputs, to);
+    to.resize(std::max(to.size(), node.op->info().inputs.size()));
+  }
+
+ private:
+  static Value known(const Tensor& tensor, std::string_view name) {
+    Value value = runtime::value_of(tensor, name);
+    value.known = tensor.data();
+    return value;
+  }
+
+  // Gives the node's outputs their types and shapes.
+  void infer(NodeId id) {
     const Node& node = program_.graph.nodes[id];
-    gather(node.inputs, inputs);
+    gather(node.inputs, inputs_);
     try {
-      const std::vector<TensorDesc> descs = runtime::infer_outputs(*node.op, inputs);
+      const std::vector<TensorDesc> descs = runtime::infer_outputs(*node.op, inputs_);
       for (std::size_t i = 0; i < descs.size(); ++i) {
         const TensorId output = node.outputs[i];
         values_[output] = runtime::value_of(descs[i], program_.graph.tensors[output].name);
       }
+      if (node.at_setup) evaluate(node);
     } catch (const Error& error) {
       core::rethrow_at(program_.wheres[id], error);
     }
-    if (!node.bias_from.empty() && inputs[0].dtype != DataType::kF32) {
+    if (!node.bias_from.empty() && inputs_[0].dtype != DataType::kF32) {
       core::refuse("node ", core::quote(node.bias_from), " (Elementwise): adds an f32 constant to ",
-                   "a product of type ", inputs[0].dtype, ", but both must have one type");
+                   "a product of type ", inputs_[0].dtype, ", but both must have one type");
     }
   }
 
- private:
+  void evaluate(const Node& node) {
+    for (const TensorId id : node.outputs) {
+      if (values_[id].size() <= kMaxSetupElements) continue;
+      core::fail(ErrorCode::kLimitExceeded, "`setup` must compute ", describe(values_[id]),
+                 " to learn a shape, but it computes at most ", kMaxSetupElements, " elements");
+    }
+    std::vector<Tensor> tensors(node.inputs.size());
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const Value& value = inputs_[i];
+      if (!value.present()) continue;
+      if (!node.op->reads_elements()) {
+        static const std::int64_t unread = 0;
+        Dims repeat = value.shape;
+        std::ranges::fill(repeat, 0);
+        tensors[i] = {value.dtype, value.shape, const_cast<std::int64_t*>(&unread), {.strides = repeat}};
+      } else if (value.known == nullptr && value.size() > 0) {
+        core::refuse("the values of ", describe(value), " decide shapes, so setup needs its data");
+      } else {
+        tensors[i] = {value.dtype,
+                      value.shape,
+                      const_cast<void*>(value.known),
+                      {.strides = value.strides, .layout = value.layout}};
+      }
+    }
+    if (!context_) context_.emplace(ContextOptions{.threads = 1});
+    const std::vector<Tensor> results = Operation(node.op).run(tensors, *context_);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      Value& value = values_[node.outputs[i]];
+      value = builder_ != nullptr ? builder_->computed(results[i], value.name)
+                                  : known(results[i], value.name);
+      owners_.push_back(results[i].owner());
+    }
+  }
+
   const Program& program_;
+  Builder* builder_;
   std::vector<Value> values_;
+  std::vector<Value> inputs_;  // Of the node at hand.
+  std::optional<Context> context_;
+  std::vector<std::shared_ptr<const void>> owners_;
 };
 
 class Lowering {
@@ -63,7 +128,6 @@ class Lowering {
       lower_alone(stage.members[0], stage.covers);
       return;
     }
-    for (const NodeId id : stage.members) shapes_.infer(id, inputs_);
     const std::vector<NodeId> early = find_broadcast_members(stage);
     if (early.empty()) {
       lower_fused(stage, stage.covers);
@@ -122,7 +186,7 @@ class Lowering {
 
   void lower_alone(NodeId id, std::string_view covers) {
     const Node& node = graph_.nodes[id];
-    shapes_.infer(id, inputs_);
+    shapes_.gather_inputs(node, inputs_);
     outputs_.clear();
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const auto same = runtime::output_info(*node.op, i).same_as_input;
@@ -157,7 +221,6 @@ class Lowering {
     return copy;
   }
 
-  // The members have been inferred.
   void lower_fused(const Stage& stage, std::string_view covers) {
     const NodeId first = stage.members[0];
     Value& result = result_of(stage.members.back());
@@ -167,8 +230,7 @@ class Lowering {
     const std::size_t own = stage.headed ? head.name.size() + head.also.size() : covers.size();
     on_behalf_of(first, covers.substr(0, own), covers.substr(own), [&] {
       if (stage.headed) {
-        shapes_.gather(head.inputs, inputs_);
-        inputs_.resize(std::max(inputs_.size(), head.op->info().inputs.size()));
+        shapes_.gather_inputs(head, inputs_);
         head.op->lower_with_epilogue(builder_, inputs_, {&stage.expr, operands_}, result);
       } else {
         runtime::add_expression(builder_, stage.expr, operands_, result);
@@ -190,16 +252,7 @@ class Lowering {
 
 std::vector<TensorDesc> infer_program(const Program& program, Values inputs) {
   const Graph& graph = program.graph;
-  Shapes shapes(program, inputs);
-  for (TensorId id = 0; id < graph.tensors.size(); ++id) {
-    if (const Tensor* tensor = graph.constant(id)) {
-      shapes[id] = runtime::value_of(*tensor, graph.tensors[id].name);
-      shapes[id].known = tensor->data();
-    }
-  }
-  std::vector<Value> node_inputs;
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) shapes.infer(id, node_inputs);
-
+  Shapes shapes(program, inputs, nullptr);
   std::vector<TensorDesc> descs;
   descs.reserve(graph.outputs.size());
   for (const TensorId id : graph.outputs) descs.push_back({shapes[id].dtype, shapes[id].shape});
@@ -211,12 +264,7 @@ void lower_program(const Program& program, Builder& builder, Values inputs,
   const Graph& graph = program.graph;
   if (!program.optimize) builder.disable_reuse();
   builder.add_notes(program.notes);
-  Shapes shapes(program, inputs);
-  for (TensorId id = 0; id < graph.tensors.size(); ++id) {
-    if (const Tensor* tensor = graph.constant(id)) {
-      shapes[id] = builder.constant(*tensor, graph.tensors[id].name);
-    }
-  }
+  Shapes shapes(program, inputs, &builder);
   Lowering lowering(program, builder, shapes);
   for (const Stage& stage : program.stages) lowering.lower(stage);
   for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = shapes[graph.outputs[i]];

@@ -16,7 +16,11 @@ std::int64_t sequence_count(const runtime::Value& offsets) {
 
 Sequences::Sequences(const std::int32_t* offsets, std::int64_t count, std::int64_t rows,
                      std::string_view name)
-    : offsets_(offsets), count_(count), rows_(rows) {
+    : offsets_(offsets), count_(count) {
+  if (offsets == nullptr) {
+    longest_ = count > 0 ? rows / count : 0;
+    return;
+  }
   for (std::int64_t s = 0; s <= count; ++s) {
     const std::int64_t least = s == count ? rows : s == 0 ? 0 : begin(s - 1);
     const std::int64_t most = s == 0 ? 0 : rows;
@@ -29,7 +33,7 @@ Sequences::Sequences(const std::int32_t* offsets, std::int64_t count, std::int64
 }
 
 std::int64_t Sequences::holding(std::int64_t row) const {
-  return offsets_ == nullptr ? 0
+  return offsets_ == nullptr ? row / std::max<std::int64_t>(longest_, 1)
                              : std::upper_bound(offsets_, offsets_ + count_, row) - offsets_ - 1;
 }
 

@@ -1,7 +1,9 @@
 #include <utility>
 
+#include "atb/infer_op_params.h"
 #include "core/fail.h"
 #include "graph/passes/passes.h"
+#include "ops/shape_pattern.h"
 
 namespace atb::graph {
 
@@ -10,18 +12,22 @@ OperationInfo describe_graph(const Graph& graph, std::span<const std::string> ou
   // For each tensor, which graph input it is, and which one's memory it has after updates.
   std::vector<std::size_t> is_input(graph.tensors.size(), kNone);
   std::vector<std::size_t> lies_in(graph.tensors.size(), kNone);
+  const std::vector<bool> decides = find_shape_sources(graph).tensors;
   for (const TensorId id : graph.inputs) {
     const Symbol& symbol = graph.tensors[id];
     is_input[id] = info.inputs.size();
     if (symbol.updated) lies_in[id] = info.inputs.size();
-    info.inputs.push_back({.name = symbol.name, .updated = symbol.updated, .accepts_packed = true});
+    info.inputs.push_back({.name = symbol.name, .decides_shape = decides[id], .updated = symbol.updated, .accepts_packed = true});
   }
 
   for (const Node& node : graph.nodes) {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] == kNone || is_input[node.inputs[i]] == kNone) continue;
       InputInfo& input = info.inputs[is_input[node.inputs[i]]];
-      if (runtime::input_info(*node.op, i).decides_shape) input.decides_shape = true;
+      if (const auto* expected = runtime::param_of<ExpectParam>(*node.op)) {
+        input.data_types = {expected->dtype};
+        if (auto shape = ops::parse_shape_pattern(expected->shape)) input.shape = std::move(shape);
+      }
       if (!accepts_packed(node, i)) input.accepts_packed = false;
     }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {

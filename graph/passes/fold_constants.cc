@@ -11,27 +11,6 @@ namespace {
 // A result of up to this many elements is worth keeping however small its inputs are.
 constexpr std::int64_t kSmallResult = 4096;
 
-bool decides_shape(const Node& node, std::size_t i) {
-  return node.inputs[i] != kNone && runtime::input_info(*node.op, i).decides_shape;
-}
-
-// The nodes whose results some shape depends on.
-std::vector<bool> find_shape_sources(const Graph& graph) {
-  std::vector<bool> sources(graph.nodes.size());
-  std::vector<bool> needed(graph.tensors.size());
-  for (NodeId position = graph.nodes.size(); position-- > 0;) {
-    const Node& node = graph.nodes[position];
-    sources[position] =
-        std::ranges::any_of(node.outputs, [&](TensorId id) -> bool { return needed[id]; });
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] != kNone && (sources[position] || decides_shape(node, i))) {
-        needed[node.inputs[i]] = true;
-      }
-    }
-  }
-  return sources;
-}
-
 // Why a node whose inputs are constants had better stay, or "". Checks those inputs.
 std::string reason_to_stay(const Graph& graph, const Node& node, bool is_shape_source) {
   if (has_updated_output(graph, node)) return "its output is updated";
@@ -64,24 +43,10 @@ void evaluate(Graph& graph, const Node& node, const Context& context) {
   }
 }
 
-void check_shapes_are_readable(const Graph& graph) {
-  std::vector<const Node*> writers(graph.tensors.size());
-  for (const Node& node : graph.nodes) {
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!decides_shape(node, i) || writers[node.inputs[i]] == nullptr) continue;
-      core::fail(ErrorCode::kUnsupported, where(node), ": input ", graph.quoted(node.inputs[i]),
-                 " decides a shape, but ", where(*writers[node.inputs[i]]),
-                 " computes it only when the graph runs; it must be a graph input, or depend on ",
-                 "constants alone and on nothing that is updated");
-    }
-    for (const TensorId id : node.outputs) writers[id] = &node;
-  }
-}
-
 }  // namespace
 
 void fold_constants(Graph& graph, bool all) {
-  const std::vector<bool> shape_sources = find_shape_sources(graph);
+  const std::vector<bool> shape_sources = find_shape_sources(graph).nodes;
   std::vector<std::size_t> uses = count_uses(graph);
   const auto is_known = [&](TensorId id) { return id == kNone || graph.constant(id) != nullptr; };
   std::optional<Context> context;
@@ -109,7 +74,6 @@ void fold_constants(Graph& graph, bool all) {
     node.op = nullptr;
   }
   erase_emptied_nodes(graph);
-  check_shapes_are_readable(graph);
 }
 
 }  // namespace atb::graph

@@ -20,7 +20,10 @@ class Fuser {
 
   std::vector<Stage> run() {
     const auto earlier_notes = std::ssize(graph_.notes);
-    for (NodeId id = graph_.nodes.size(); id-- > 0;) place(id);
+    const std::vector<bool> runs = find_running_nodes(graph_);
+    for (NodeId id = graph_.nodes.size(); id-- > 0;) {
+      if (runs[id]) place(id);
+    }
     std::reverse(graph_.notes.begin() + earlier_notes, graph_.notes.end());
 
     std::vector<Stage> stages;
@@ -58,7 +61,7 @@ class Fuser {
       groups_.push_back(elementwise ? with({}, id) : Group{.members = {id}});
     }
     for (const TensorId input : node.inputs) {
-      if (input == kNone) continue;
+      if (input == kNone || !node.op->reads_elements()) continue;
       Readers& readers = readers_[input];
       if (node.op->makes_views() && input == node.inputs[0]) look_through(id, readers);
       if (elementwise && readers.group == kNone) {

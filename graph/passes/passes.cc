@@ -10,7 +10,9 @@ namespace {
 std::vector<Stage> stage_per_node(const Graph& graph) {
   std::vector<Stage> stages;
   stages.reserve(graph.nodes.size());
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) stages.push_back({.members = {id}});
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    if (!graph.nodes[id].at_setup) stages.push_back({.members = {id}});
+  }
   return stages;
 }
 
@@ -68,6 +70,7 @@ Program compile(Graph graph, std::span<const std::string> output_names,
   }
   drop_unused_tensors(graph);
   own_constants(graph);
+  mark_setup_nodes(graph);
   std::vector<Stage> stages = optimize ? fuse(graph) : stage_per_node(graph);
 
   Program program{.graph = std::move(graph),

@@ -58,7 +58,6 @@ void merge_duplicates(Graph& graph);
 void drop_unused_tensors(Graph& graph);
 
 /// Runs the nodes that depend on constants alone: all, or only those that shapes depend on.
-/// Refuses a shape that `setup` could not read.
 void fold_constants(Graph& graph, bool all);
 
 /// Turns a Matmul by a constant matrix into a Linear, for the passes that follow.
@@ -78,6 +77,13 @@ void pack_weights(Graph& graph);
 
 /// Copies the constants that have no owner.
 void own_constants(Graph& graph);
+
+/// Sets Node::at_setup. Refuses a shape that `setup` could not work out.
+void mark_setup_nodes(Graph& graph);
+
+/// The nodes that `execute` must run: not those that `setup` has, nor those of whose results only
+/// the shapes matter.
+std::vector<bool> find_running_nodes(const Graph& graph);
 
 /// Gathers elementwise nodes, and the GEMM before them, into stages.
 std::vector<Stage> fuse(Graph& graph);

@@ -1,7 +1,9 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <optional>
 
 #include "ops/builtin.h"
 #include "ops/heads.h"
@@ -65,6 +67,8 @@ struct AttentionStep {
   HeadStrides q;
   HeadStrides k;
   HeadStrides v;
+  /// Of a padded batch: from one sequence of q, k and v to the next.
+  std::optional<std::array<std::int64_t, 3>> batch_strides;
   Value mask;  ///< With four axes.
   std::string_view offsets_name;
   std::string_view kv_offsets_name;
@@ -113,8 +117,11 @@ struct AttentionStep {
     const std::int64_t row = queries.begin(s) + query;
     const std::int64_t length = cached.length(s);
     const auto rows = [&](Input input, HeadStrides strides, std::int64_t first, std::int64_t h) {
+      const std::int64_t start = batch_strides
+                                     ? s * (*batch_strides)[input]
+                                     : (input == kQ ? queries : cached).begin(s) * strides.row;
       return kernels::Rows<const float>{
-          call.read<float>(input) + first * strides.row + h * strides.head, strides.row};
+          call.read<float>(input) + start + first * strides.row + h * strides.head, strides.row};
     };
     kernels::AttentionTile t{
         .queries = std::min(kernels::kAttentionQueries, queries.length(s) - query),
@@ -123,7 +130,7 @@ struct AttentionStep {
         .value_size = sizes.value_size,
         .scale = scale,
         .visible = causal ? length - queries.length(s) + query + 1 : length,
-        .q = rows(kQ, q, row, head),
+        .q = rows(kQ, q, query, head),
         .k = {},
         .v = {},
         .mask = {},
@@ -133,8 +140,8 @@ struct AttentionStep {
         .head = head,
         .position = length - queries.length(s) + query};
     if (length == 0) return t;
-    t.k = rows(kK, k, cached.begin(s), kv_head);
-    t.v = rows(kV, v, cached.begin(s), kv_head);
+    t.k = rows(kK, k, 0, kv_head);
+    t.v = rows(kV, v, 0, kv_head);
     if (mask.present()) {
       const std::int64_t offset =
           s * mask.strides[0] + head * mask.strides[1] + query * mask.strides[2];
@@ -156,6 +163,37 @@ Value with_four_axes(const Value& mask) {
   return result;
 }
 
+bool is_padded(Values inputs) { return inputs[kQ].rank() == 4; }
+
+/// Any one sequence of a padded batch, or else the value itself.
+Value one_sequence(const Value& value) {
+  if (value.rank() != 4) return value;
+  return value.view(core::sub_dims(value.shape, 1, 4), core::sub_dims(value.strides, 1, 4));
+}
+
+/// Checks a padded batch, and counts its sequences.
+std::int64_t padded_sequences(Values inputs, std::int64_t heads) {
+  const Value& q = inputs[kQ];
+  if (inputs[kOffsets].present() || inputs[kKvOffsets].present()) {
+    refuse(describe(q), " is a padded batch, which takes no offsets");
+  }
+  const Value& mask = inputs[kMask];
+  std::int64_t count = mask.rank() == 4 ? mask.shape[0] : 1;
+  for (const Input i : {kQ, kK, kV}) {
+    const std::int64_t own = inputs[i].shape[0];
+    if (count != 1 && own != 1 && own != count) {
+      refuse(describe(inputs[i]), " must have 1 or ", count, " sequences, as the other inputs do");
+    }
+    if (own != 1) count = own;
+  }
+  const Dims scores{count, heads, q.shape[1], inputs[kK].shape[1]};
+  if (mask.present() && core::broadcast_shapes(mask.shape, scores) != scores) {
+    refuse("mask ", describe(mask), " must broadcast to ", scores);
+  }
+  core::checked_bytes(DataType::kU8, {count, std::max(scores[2], scores[3])});
+  return count;
+}
+
 class Attention final : public Builtin<AttentionParam> {
  public:
   Attention(const OperationInfo& type, const AttentionParam& p)
@@ -170,6 +208,9 @@ class Attention final : public Builtin<AttentionParam> {
   std::vector<TensorDesc> infer(Values inputs) const override {
     const Sizes sizes = sizes_of(inputs);
     const Value& q = inputs[kQ];
+    if (is_padded(inputs)) {
+      return {{q.dtype, {sizes.sequences, q.shape[1], sizes.heads, sizes.value_size}}};
+    }
     core::checked_bytes(q.dtype, {q.shape[0], sizes.heads, sizes.value_size});
     return {{q.dtype, q.rank() == 3 ? Dims{q.shape[0], sizes.heads, sizes.value_size}
                                     : Dims{q.shape[0], sizes.heads * sizes.value_size}}};
@@ -188,15 +229,21 @@ class Attention final : public Builtin<AttentionParam> {
         inputs[kMask].dtype == DataType::kBool
             ? inputs[kMask]
             : converted(builder, inputs[kMask], DataType::kF32, "attention computes in f32");
+    const bool padded = is_padded(inputs);
+    const auto rows = [&](const Value& x) {
+      return padded ? sizes.sequences * x.shape[1] : x.shape[0];
+    };
+    const auto next = [](const Value& x) { return x.shape[0] == 1 ? 0 : x.strides[0]; };
     const AttentionStep step{.sizes = sizes,
                              .scale = param().scale.value_or(static_cast<float>(
                                  1 / std::sqrt(static_cast<double>(sizes.head_size)))),
                              .causal = param().causal,
-                             .tokens = q.shape[0],
-                             .keys = k.shape[0],
-                             .q = head_strides(q, sizes.head_size),
-                             .k = head_strides(k, sizes.head_size),
-                             .v = head_strides(v, sizes.value_size),
+                             .tokens = rows(q),
+                             .keys = rows(k),
+                             .q = head_strides(one_sequence(q), sizes.head_size),
+                             .k = head_strides(one_sequence(k), sizes.head_size),
+                             .v = head_strides(one_sequence(v), sizes.value_size),
+.batch_strides = padded ? std::optional(std::array{next(q), next(k), next(v)}) : std::nullopt,
                              .mask = with_four_axes(mask),
                              .offsets_name = offsets.name,
                              .kv_offsets_name = kv_offsets.name,
@@ -214,9 +261,14 @@ class Attention final : public Builtin<AttentionParam> {
 
  private:
   Sizes sizes_of(Values inputs) const {
-    const Value& q = inputs[kQ];
-    const Value& k = inputs[kK];
-    const Value& v = inputs[kV];
+    for (const Input i : {kK, kV}) {
+      if ((inputs[i].rank() == 4) == is_padded(inputs)) continue;
+      refuse("both or neither of ", describe(inputs[kQ]), " and ", describe(inputs[i]),
+             " must be a padded batch, with four axes");
+    }
+    const Value q = one_sequence(inputs[kQ]);
+    const Value k = one_sequence(inputs[kK]);
+    const Value v = one_sequence(inputs[kV]);
     for (const Value* value : {&q, &k, &v}) expect_heads(*value);
     Sizes sizes{.heads = param().heads, .kv_heads = param().kv_heads};
     if (sizes.heads == 0) sizes.heads = q.rank() == 3 ? q.shape[1] : 1;
@@ -237,8 +289,12 @@ class Attention final : public Builtin<AttentionParam> {
     }
     if (v.shape[0] != k.shape[0]) refuse(describe(v), " must have as many rows as ", describe(k));
     sizes.value_size = head_size_of(v, sizes.kv_heads);
-    sizes.sequences = sequence_count(inputs[kOffsets]);
-    check_sequences(inputs, sizes);
+    if (is_padded(inputs)) {
+      sizes.sequences = padded_sequences(inputs, sizes.heads);
+    } else {
+      sizes.sequences = sequence_count(inputs[kOffsets]);
+      check_sequences(inputs, sizes);
+    }
     return sizes;
   }
 
