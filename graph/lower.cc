@@ -90,7 +90,8 @@ class Shapes {
         static const std::int64_t unread = 0;
         Dims repeat = value.shape;
         std::ranges::fill(repeat, 0);
-        tensors[i] = {value.dtype, value.shape, const_cast<std::int64_t*>(&unread), {.strides = repeat}};
+        tensors[i] = {
+            value.dtype, value.shape, const_cast<std::int64_t*>(&unread), {.strides = repeat}};
       } else if (value.known == nullptr && value.size() > 0) {
         core::refuse("the values of ", describe(value), " decide shapes, so setup needs its data");
       } else {

@@ -14,12 +14,14 @@ std::int64_t sequence_count(const runtime::Value& offsets);
 /// The offsets of a running step, checked.
 class Sequences {
  public:
-  /// `offsets` is contiguous, or null for `count` sequences of one length. Throws kOutOfRange, naming
-  /// the tensor `name`, unless they rise from 0 to `rows`.
+  /// `offsets` is contiguous, or null for `count` sequences of one length. Throws kOutOfRange,
+  /// naming the tensor `name`, unless they rise from 0 to `rows`.
   Sequences(const std::int32_t* offsets, std::int64_t count, std::int64_t rows,
             std::string_view name);
 
-  std::int64_t begin(std::int64_t s) const { return offsets_ != nullptr ? offsets_[s] : s * longest_; }
+  std::int64_t begin(std::int64_t s) const {
+    return offsets_ != nullptr ? offsets_[s] : s * longest_;
+  }
   std::int64_t length(std::int64_t s) const { return begin(s + 1) - begin(s); }
   std::int64_t longest() const { return longest_; }
   /// The sequence that a row belongs to.

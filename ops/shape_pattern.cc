@@ -15,7 +15,9 @@ std::string_view trimmed(std::string_view text) {
 }
 
 bool is_name(std::string_view text) {
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != ',' && c != '[' && c != ']'; };
+  const auto is_plain = [](char c) {
+    return c >= ' ' && c <= '~' && c != ',' && c != '[' && c != ']';
+  };
   return text == trimmed(text) && std::ranges::all_of(text, is_plain) &&
          text.find_first_not_of("+-.0123456789") != std::string_view::npos;
 }

@@ -17,7 +17,10 @@ OperationInfo describe_graph(const Graph& graph, std::span<const std::string> ou
     const Symbol& symbol = graph.tensors[id];
     is_input[id] = info.inputs.size();
     if (symbol.updated) lies_in[id] = info.inputs.size();
-    info.inputs.push_back({.name = symbol.name, .decides_shape = decides[id], .updated = symbol.updated, .accepts_packed = true});
+    info.inputs.push_back({.name = symbol.name,
+                           .decides_shape = decides[id],
+                           .updated = symbol.updated,
+                           .accepts_packed = true});
   }
 
   for (const Node& node : graph.nodes) {

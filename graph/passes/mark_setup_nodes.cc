@@ -61,8 +61,9 @@ std::vector<bool> find_running_nodes(const Graph& graph) {
   for (NodeId position = graph.nodes.size(); position-- > 0;) {
     const Node& node = graph.nodes[position];
     if (node.at_setup) continue;
-    runs[position] = node.op->has_effect() ||
-                     std::ranges::any_of(node.outputs, [&](TensorId id) -> bool { return is_read[id]; });
+    runs[position] =
+        node.op->has_effect() ||
+        std::ranges::any_of(node.outputs, [&](TensorId id) -> bool { return is_read[id]; });
     for (const TensorId id : node.inputs) {
       if (id != kNone && runs[position] && node.op->reads_elements()) is_read[id] = true;
     }

@@ -234,21 +234,23 @@ class Attention final : public Builtin<AttentionParam> {
       return padded ? sizes.sequences * x.shape[1] : x.shape[0];
     };
     const auto next = [](const Value& x) { return x.shape[0] == 1 ? 0 : x.strides[0]; };
-    const AttentionStep step{.sizes = sizes,
-                             .scale = param().scale.value_or(static_cast<float>(
-                                 1 / std::sqrt(static_cast<double>(sizes.head_size)))),
-                             .causal = param().causal,
-                             .tokens = rows(q),
-                             .keys = rows(k),
-                             .q = head_strides(one_sequence(q), sizes.head_size),
-                             .k = head_strides(one_sequence(k), sizes.head_size),
-                             .v = head_strides(one_sequence(v), sizes.value_size),
-.batch_strides = padded ? std::optional(std::array{next(q), next(k), next(v)}) : std::nullopt,
-                             .mask = with_four_axes(mask),
-                             .offsets_name = offsets.name,
-                             .kv_offsets_name = kv_offsets.name,
-                             .kernels = &kernels::attention_kernels(builder.isa()),
-                             .hook = hooks_.prepare(Hooks::Columns::kQueries, builder.isa())};
+    const AttentionStep step{
+        .sizes = sizes,
+        .scale = param().scale.value_or(
+            static_cast<float>(1 / std::sqrt(static_cast<double>(sizes.head_size)))),
+        .causal = param().causal,
+        .tokens = rows(q),
+        .keys = rows(k),
+        .q = head_strides(one_sequence(q), sizes.head_size),
+        .k = head_strides(one_sequence(k), sizes.head_size),
+        .v = head_strides(one_sequence(v), sizes.value_size),
+        .batch_strides =
+            padded ? std::optional(std::array{next(q), next(k), next(v)}) : std::nullopt,
+        .mask = with_four_axes(mask),
+        .offsets_name = offsets.name,
+        .kv_offsets_name = kv_offsets.name,
+        .kernels = &kernels::attention_kernels(builder.isa()),
+        .hook = hooks_.prepare(Hooks::Columns::kQueries, builder.isa())};
     const Value target = f32_target(builder, outputs[0]);
     builder.add({.kernel = builder.kernel_name("attention_f32"),
                  .detail = hooks_.detail(),

@@ -1,9 +1,7 @@
+#include "ops/data_type_field.h"
 #include "ops/infer/expression_operator.h"
 
 namespace atb {
-// Without kNone, so that it is not among the choices.
-BOOST_DESCRIBE_ENUM(DataType, kBool, kU8, kI8, kU16, kI16, kU32, kI32, kI64, kF16, kBf16, kF32,
-                    kF64)
 BOOST_DESCRIBE_STRUCT(CastParam, (), (to))
 }  // namespace atb
 

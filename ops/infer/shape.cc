@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/builtin.h"
+#include "ops/data_type_field.h"
 #include "ops/shape_pattern.h"
 
 namespace atb {
@@ -70,7 +71,8 @@ class Expect final : public Builtin<ExpectParam> {
 void register_shape(Registry& registry) {
   const InputInfo x{.name = "x", .data_types = all_types()};
   add_builtin<Shape>(
-      registry, {.summary = "The sizes of a tensor's axes.", .inputs = {x}, .outputs = {{.name = "y"}}});
+      registry,
+      {.summary = "The sizes of a tensor's axes.", .inputs = {x}, .outputs = {{.name = "y"}}});
   add_builtin<Expect>(registry,
                       {.summary = "Refuses a tensor of another type or shape.", .inputs = {x}});
 }
