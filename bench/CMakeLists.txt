@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-foreach(program ceilings call_overhead gemm_kernels)
+foreach(program call_overhead gemm_kernels)
   add_executable(${program} ${program}.cc)
   target_link_libraries(${program} PRIVATE atb::atb atb_private benchmark::benchmark Threads::Threads)
   # These are what atb is measured against, so they get the compiler's best in every build.

@@ -1,8 +1,6 @@
-"""The machine's limits, as ceilings.cc measures them."""
+"""The machine's limits, as atb measures them."""
 
-import subprocess
 from dataclasses import astuple, dataclass
-from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -19,9 +17,12 @@ class Ceilings:
 _best: dict[int, Ceilings] = {}
 
 
-def measure_ceilings(build: Path, threads: int) -> Ceilings:
+def measure_ceilings(threads: int) -> Ceilings:
     """The best of this measurement and the earlier ones, since a low ceiling would flatter atb."""
-    printed = subprocess.check_output([build / "bench" / "ceilings", str(threads)], text=True)
+    import atb
+
+    found = atb._atb.measure_ceilings(atb.Context(threads=threads, isa=atb.supported_isas()[0]))
+    now = found.float_operations, found.integer_operations / 2, found.bytes
     before = astuple(_best.get(threads, Ceilings(0, 0, 0)))
-    _best[threads] = Ceilings(*map(max, map(float, printed.split()), before))
+    _best[threads] = Ceilings(*map(max, now, before))
     return _best[threads]

@@ -176,7 +176,7 @@ def decoder(track: Track) -> None:
     ]
     if wanted := [case for case in cases if track.options.wants(case[0])]:
         peer = _install_peer() if LLAMA_CPP in track.options.peers else ""
-        ceilings = measure_ceilings(track.options.build, track.threads)
+        ceilings = measure_ceilings(track.threads)
         columns = ["Case", "atb, tokens/s", "Share of read ceiling", "llama.cpp", "Ratio", "Target"]
         table = Table(
             f"Decoders{peer}, {on_threads(track.threads)} (ceilings: {ceilings})",

@@ -52,7 +52,7 @@ def _against_ceilings(track: Track) -> None:
     one_row[:0] = wanted([("f32", (1, 65536, 4096))])
     if not large and not one_row:
         return
-    ceilings = measure_ceilings(track.options.build, track.threads)
+    ceilings = measure_ceilings(track.threads)
     where = f"{on_threads(track.threads)} (ceilings: {ceilings})"
     columns = ["Kernel", "Time", "Share of ceiling", "In the best round", f"At {_SHARE:.0%}"]
     rounds = 4 * track.options.rounds + 1

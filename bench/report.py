@@ -24,7 +24,7 @@ class Target:
 class Case:
     name: str
     contestants: Callable[[], Iterable[Contestant]]
-    target: Target
+    target: Target | None
     # The work that the ceiling bounds: one of these, or neither.
     flops: float = 0
     bytes_moved: float = 0
@@ -80,13 +80,16 @@ def verdict(target: Target, speedup: float, share: float) -> str:
     return met(speedup >= target.ratio and share >= (target.share or 0))
 
 
-def race_table(title: str, cases: Iterable[Case], track: Track) -> None:
+def race_table(
+    title: str, cases: Iterable[Case], track: Track, only_peer: str | None = None
+) -> None:
     """Races each wanted case, and prints a row for it."""
     wanted = [case for case in cases if track.options.wants(case.name)]
     if not wanted:
         return
-    ceilings = measure_ceilings(track.options.build, track.threads)
-    libraries = [ATB, *(peer for peer in track.options.peers if peer != LLAMA_CPP)]
+    ceilings = measure_ceilings(track.threads)
+    peers = [peer for peer in track.options.peers if only_peer in (None, peer)]
+    libraries = [ATB, *(peer for peer in peers if peer != LLAMA_CPP)]
     table = Table(
         f"{title}, {on_threads(track.threads)} (ceilings: {ceilings})",
         ["Case", *libraries, "Fastest peer ÷ atb", "Target", "Met", "atb's share of ceiling"],
@@ -115,6 +118,8 @@ def _judgement(case: Case, timings: dict[str, Timing], ceilings: Ceilings) -> li
 
     peers = [timing for library, timing in timings.items() if library != ATB]
     fastest = min(peers, key=lambda timing: timing.median, default=None)
+    if target is None:
+        return [ratio(fastest, ours) if fastest else "", "", "", reached]
     rival = timings.get(target.peer) if target.peer else fastest
     goal = f"{target.ratio:g}{TIMES} {target.peer or ''}".strip()
     if target.share:

@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atb._records import (
+    Ceilings,
     CheckReport,
     DecoderInfo,
+    Difference,
     EncoderInfo,
     OperationInfo,
     ParamValue,
+    PlanContents,
     Status,
     TensorDesc,
     TokenEvent,
@@ -175,6 +178,9 @@ class Generator:
     def step(self, logits: bool) -> list[TokenEvent]: ...
 
 def check_operation(operation: Operation, inputs: _Tensors | None = None) -> CheckReport: ...
+def compare_plans(
+    operation: Operation, plan: Plan, plain: Plan, inputs: _Tensors, context: Context, /
+) -> list[Difference]: ...
 def context_or_default(context: Context | None) -> Context: ...
 def kv_cache_shape(
     dtype: str, *, pages: int, kv_heads: int, head_size: int, page_tokens: int = 64
@@ -184,12 +190,23 @@ def load(
 ) -> Graph: ...
 def load_plugin(path: bytes) -> list[str]: ...
 def load_plugin_folders() -> list[Status]: ...
+def measure_ceilings(context: Context, /) -> Ceilings: ...
 def operation_info(type: str) -> OperationInfo: ...
 def operation_types() -> list[str]: ...
 def pack_weight(
     weight: _SupportsDLPack, layout: str = "packed", *, context: Context | None = None
 ) -> Tensor: ...
+def plan_contents(plan: Plan, /) -> PlanContents: ...
 def supported_isas() -> list[str]: ...
+def time_steps(
+    operation: Operation,
+    plan: Plan,
+    inputs: _Tensors,
+    out: _Tensors,
+    workspace: Buffer,
+    context: Context,
+    /,
+) -> list[tuple[float, float]]: ...
 
 _Operand: TypeAlias = Value | float
 _Operands: TypeAlias = _Operand | Sequence[_Operand]

@@ -65,6 +65,8 @@ class InputInfo(NamedTuple):
     decides_shape: bool
     updated: bool
     accepts_packed: bool
+    shape: tuple[int | str, ...] | None
+    """What a graph declares, if anything. A str is an axis of any size: its name, or ""."""
 
 
 class OutputInfo(NamedTuple):
@@ -84,6 +86,47 @@ class OperationInfo(NamedTuple):
     doc: str
     library: str
     """The path of the plugin that it came from, or ""."""
+
+
+class PlanTensor(NamedTuple):
+    """This and the next four are as in atb/inspect.h."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    place: str
+    offset: int
+    bytes: int
+    first_step: int
+    last_step: int
+
+
+class PlanStep(NamedTuple):
+    kernel: str
+    covers: str
+    reads: list[int]
+    writes: list[int]
+    bytes: float
+    float_operations: float
+    integer_operations: float
+
+
+class PlanContents(NamedTuple):
+    steps: list[PlanStep]
+    tensors: list[PlanTensor]
+
+
+class Difference(NamedTuple):
+    tensor: int
+    step: int
+    node: str
+    error: float
+
+
+class Ceilings(NamedTuple):
+    float_operations: float
+    integer_operations: float
+    bytes: float
 
 
 class CheckReport(NamedTuple):

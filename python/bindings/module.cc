@@ -88,6 +88,7 @@ void bind_all(nb::module_& module) {
   bind_encoder(module);
   bind_decoder(module);
   bind_plugins(module);
+  bind_inspection(module);
   bind_dsl_values(module);
   bind_dsl_kernels(module);
   bind_kernel_builder(module);

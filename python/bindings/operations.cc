@@ -62,12 +62,6 @@ std::vector<Tensor> to_tensors(nb::handle given, const std::vector<Info>& infos,
   return tensors;
 }
 
-TensorPack to_pack(const Operation& operation, nb::handle inputs, nb::handle out) {
-  TensorPack pack{.inputs = to_inputs(operation, inputs)};
-  if (!out.is_none()) pack.outputs = to_tensors(out, operation.info().outputs, "output");
-  return pack;
-}
-
 Buffer workspace_for(const Plan& plan, const Context& context) {
   return plan.workspace_bytes() == 0 ? Buffer() : context.allocate(plan.workspace_bytes());
 }
@@ -167,6 +161,12 @@ void bind_plan(nb::module_& module) {
 
 std::vector<Tensor> to_inputs(const Operation& operation, nb::handle inputs) {
   return to_tensors(inputs, operation.info().inputs, "input");
+}
+
+TensorPack to_pack(const Operation& operation, nb::handle inputs, nb::handle out) {
+  TensorPack pack{.inputs = to_inputs(operation, inputs)};
+  if (!out.is_none()) pack.outputs = to_tensors(out, operation.info().outputs, "output");
+  return pack;
 }
 
 void bind_operations(nb::module_& module) {

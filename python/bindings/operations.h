@@ -21,9 +21,12 @@ void bind_graph(nb::module_& module);
 void bind_encoder(nb::module_& module);
 void bind_decoder(nb::module_& module);
 void bind_plugins(nb::module_& module);
+void bind_inspection(nb::module_& module);
 
 /// From a list of arrays, or a dict of them by name.
 std::vector<Tensor> to_inputs(const Operation& operation, nb::handle inputs);
+/// The same with outputs, unless `out` is None.
+TensorPack to_pack(const Operation& operation, nb::handle inputs, nb::handle out);
 
 /// The exception of a Python function that the Error with this message stands for, if any.
 nb::object take_cause(std::string_view message);

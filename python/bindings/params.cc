@@ -30,6 +30,19 @@ nb::object from_param(const ParamValue& value) {
   return nb::none();
 }
 
+nb::object from_declared(const std::optional<std::vector<AxisSize>>& shape) {
+  if (!shape) return nb::none();
+  nb::list axes;
+  for (const AxisSize& axis : *shape) {
+    if (const auto* name = std::get_if<std::string>(&axis)) {
+      axes.append(to_str(*name));
+    } else {
+      axes.append(std::get<std::int64_t>(axis));
+    }
+  }
+  return nb::tuple(axes);
+}
+
 const char* name_of(ParamType type) {
   switch (type) {
     case ParamType::kBool:
@@ -76,7 +89,7 @@ nb::object from_info(const OperationInfo& info) {
     for (const DataType type : input.data_types) types.append(to_str(to_string(type)));
     inputs.append(record_type("InputInfo")(to_str(input.name), types, input.optional,
                                            input.variadic, input.decides_shape, input.updated,
-                                           input.accepts_packed));
+                                           input.accepts_packed, from_declared(input.shape)));
   }
   nb::list outputs;
   for (const OutputInfo& output : info.outputs) {

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "core/float_mode.h"
 #include "runtime/pack_check.h"
+#include "runtime/step_observer.h"
 
 namespace atb::runtime {
 namespace {
@@ -41,6 +42,39 @@ void check_writable(const Tensor& tensor, std::string_view role, std::string_vie
 PackSlot slot_for(const Value& value, bool written) {
   if (!value.present()) return {value};
   return {value, core::byte_range(value.dtype, value.shape, value.strides, value.layout), written};
+}
+
+core::Parallel threads_for(const PlanData& plan, const core::ContextState& context) {
+  if (plan.isa != context.isa) {
+    core::refuse("the plan is for ", to_string(plan.isa), ", but the context is for ",
+                 to_string(context.isa), "; set it up again");
+  }
+  return context.parallel();
+}
+
+void run_steps(const PlanData& plan, const PackView& pack, const Buffer& workspace,
+               const core::Parallel& parallel, StepObserver* observer) {
+  check_pack(plan, pack, workspace);
+  const core::DefaultFloatMode mode;
+  auto* const memory = static_cast<std::byte*>(workspace.data());
+  for (const PlannedStep& planned : plan.steps) {
+    const Step& step = planned.step;
+    const Address* const reads = &plan.addresses[planned.first_address];
+    std::byte* const scratch =
+        planned.scratch_offset < 0 ? nullptr : memory + planned.scratch_offset;
+    const Call call(pack, memory, reads, reads + step.reads.size(),
+                    parallel.with(plan.threads, scratch, step.scratch_bytes));
+    if (observer != nullptr) observer->before_step();
+    try {
+      step.run(call);
+    } catch (const Error& error) {
+      if (planned.origin.where.empty()) throw;
+      core::rethrow_at(planned.origin.where, error);
+    }
+    if (observer != nullptr) {
+      observer->after_step(static_cast<std::size_t>(&planned - plan.steps.data()), call);
+    }
+  }
 }
 
 }  // namespace
@@ -135,32 +169,18 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Operator>&
 }
 
 void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
-              const core::ContextState& context) {
-  if (plan.isa != context.isa) {
-    core::refuse("the plan is for ", to_string(plan.isa), ", but the context is for ",
-                 to_string(context.isa), "; set it up again");
-  }
-  run_plan(plan, pack, workspace, context.parallel());
+              const core::Parallel& parallel) {
+  run_steps(plan, pack, workspace, parallel, nullptr);
 }
 
 void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
-              const core::Parallel& parallel) {
-  check_pack(plan, pack, workspace);
-  const core::DefaultFloatMode mode;
-  auto* const memory = static_cast<std::byte*>(workspace.data());
-  for (const PlannedStep& planned : plan.steps) {
-    const Step& step = planned.step;
-    const Address* const reads = &plan.addresses[planned.first_address];
-    std::byte* const scratch =
-        planned.scratch_offset < 0 ? nullptr : memory + planned.scratch_offset;
-    try {
-      step.run({pack, memory, reads, reads + step.reads.size(),
-                parallel.with(plan.threads, scratch, step.scratch_bytes)});
-    } catch (const Error& error) {
-      if (planned.origin.where.empty()) throw;
-      core::rethrow_at(planned.origin.where, error);
-    }
-  }
+              const core::ContextState& context) {
+  run_steps(plan, pack, workspace, threads_for(plan, context), nullptr);
+}
+
+void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
+              const core::ContextState& context, StepObserver& observer) {
+  run_steps(plan, pack, workspace, threads_for(plan, context), &observer);
 }
 
 }  // namespace atb::runtime

@@ -1,0 +1,102 @@
+// Looking inside a plan: what it does, how long that takes, and whether optimising changed it.
+// How a plan is cut into steps may change between versions.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "atb/context.h"
+#include "atb/export.h"
+#include "atb/operation.h"
+#include "atb/tensor.h"
+
+namespace atb {
+
+/// The last two are both in the workspace. Scratch is one step's own.
+enum class Place : std::uint8_t { kConstant, kInput, kOutput, kWorkspace, kScratch };
+
+/// Memory that steps touch, whole or through views.
+struct PlanTensor {
+  /// A copy has the name of what it copies.
+  std::string name{};
+  DataType dtype = DataType::kNone;
+  /// As the first step to touch all of it in order sees it. If none does, it has one axis.
+  Dims shape{};
+  Place place = Place::kConstant;
+  /// Where it starts in the workspace, if it lies there.
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  /// The first and last step that touch it.
+  std::size_t first_step = 0;
+  std::size_t last_step = 0;
+};
+
+struct PlanStep {
+  std::string kernel{};
+  /// The nodes that it computes, as in Plan::explain.
+  std::string covers{};
+  /// Indices into PlanContents::tensors, each at most once.
+  std::vector<std::size_t> reads{};
+  std::vector<std::size_t> writes{};
+  /// What it must read and write, counting each byte once.
+  double bytes = 0;
+  /// Twice the multiply-adds of a GEMM or of attention, and 0 for any other step. Attention counts
+  /// every pair of query and key, masked or not, in sequences of equal length.
+  double float_operations = 0;
+  double integer_operations = 0;
+};
+
+struct PlanContents {
+  std::vector<PlanStep> steps{};
+  std::vector<PlanTensor> tensors{};
+};
+
+ATB_API PlanContents plan_contents(const Plan& plan);
+
+struct FinishedStep {
+  std::size_t index = 0;
+  std::chrono::steady_clock::time_point start{};
+  std::chrono::steady_clock::time_point end{};
+  /// Views of what it wrote, which a later step may overwrite.
+  std::vector<Tensor> written{};
+};
+
+/// As Operation::execute, but calls `observer` after each step. That may throw to end the run.
+ATB_API void execute_observed(const Plan& plan, const TensorPack& pack, const Buffer& workspace,
+                              const Context& context,
+                              const std::function<void(const FinishedStep&)>& observer);
+
+/// How far one tensor is from its counterpart in a plain run.
+struct Difference {
+  /// Indices into the PlanContents of the plan under test: the tensor, and the step that ends it.
+  std::size_t tensor = 0;
+  std::size_t step = 0;
+  /// The node that writes the counterpart.
+  std::string node{};
+  /// The largest difference over the counterpart's largest finite magnitude. It is infinite where
+  /// just one of the two has a NaN or an infinity.
+  double error = 0;
+};
+
+/// Runs two plans of one graph, the second made with `optimize` off. Compares the outputs, and each
+/// tensor that both hand from node to node under one name, in the order that `plan` computes them.
+/// Updated inputs must be contiguous; they are copied, and stay as they are.
+ATB_API std::vector<Difference> compare_plans(const Plan& plan, const Plan& plain,
+                                              const std::vector<Tensor>& inputs,
+                                              const Context& context);
+
+/// The most that a context's threads can do in a second.
+struct Ceilings {
+  double float_operations = 0;    ///< In f32 multiply-adds, which count twice.
+  double integer_operations = 0;  ///< In exact multiply-adds of any two bytes, likewise.
+  double bytes = 0;               ///< Read from main memory.
+};
+
+/// Takes a second or two, and 512 MiB.
+ATB_API Ceilings measure_ceilings(const Context& context);
+
+}  // namespace atb

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "atb/inspect.h"
+#include "runtime/plan_data.h"
+
+namespace atb::runtime {
+
+struct Contents : PlanContents {
+  /// Where each of `tensors` starts.
+  std::vector<Address> addresses;
+};
+
+Contents contents_of(const PlanData& plan);
+
+}  // namespace atb::runtime
