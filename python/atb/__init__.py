@@ -35,6 +35,7 @@ from atb._records import (
     TokenEvent,
     TruncationWarning,
 )
+from atb._torch import from_torch
 
 __all__ = [
     "Buffer",
@@ -62,6 +63,7 @@ __all__ = [
     "__version__",
     "check_operation",
     "dsl",
+    "from_torch",
     "kv_cache_shape",
     "load",
     "load_plugin",

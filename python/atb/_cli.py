@@ -9,29 +9,29 @@ import signal
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
 import atb
-from atb import _decoder_cli, _plugin_cli
+from atb import _arguments, _decoder_cli, _plugin_cli
 from atb._console import note, repeat
 from atb._decoder import is_decoder
 from atb._encoder import truncation
 from atb._hub import find_model
-
-_DEFAULT_BENCH_SHAPES = ["1x16", "1x128", "8x128", "1x512"]
-_MAX_SHAPE_TOKENS = 1 << 24
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _exit_on_signal)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored.
         signal.signal(signal.SIGHUP, _exit_on_signal)
+    # huggingface_hub reads this when it is imported.
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        options = _parse(sys.argv[1:] if arguments is None else list(arguments))
-        options.command(options)
+        options = _arguments.parse(sys.argv[1:] if arguments is None else list(arguments))
+        _COMMANDS.get(options.command, _on_graph)(options)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -98,15 +98,6 @@ def _generate(options: argparse.Namespace) -> None:
     _decoder_cli.generate(options, prompt)
 
 
-def _explain(options: argparse.Namespace) -> None:
-    if is_decoder(_find(options)):
-        return _decoder_cli.explain(options)
-    encoder = _load(options)
-    count, length = options.shape or (1, min(128, encoder.info.max_tokens))
-    plan = encoder.plan([length] * count, "scores" if encoder.info.labels else "embeddings")
-    print(plan.explain().rstrip("\n"))
-
-
 def _bench(options: argparse.Namespace) -> None:
     import numpy as np
 
@@ -116,7 +107,8 @@ def _bench(options: argparse.Namespace) -> None:
     encoder = _load(options)
     info = encoder.info
     loaded = time.perf_counter() - started
-    defaults = ((count, min(n, info.max_tokens)) for count, n in map(_shape, _DEFAULT_BENCH_SHAPES))
+    usual = map(_arguments.shape, _arguments.BENCH_SHAPES)
+    defaults = ((count, min(n, info.max_tokens)) for count, n in usual)
     shapes = options.shape or list(dict.fromkeys(defaults))
     for _, length in shapes:
         encoder.plan([length])  # Refuses a bad shape before any is timed.
@@ -188,9 +180,6 @@ def _new_plugin(options: argparse.Namespace) -> None:
 def _find(options: argparse.Namespace) -> Path:
     """Sets `context`, and `model` to its folder."""
     options.context = atb.Context(threads=options.threads)
-    # huggingface_hub reads these when it is imported.
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     options.model = find_model(options.model)
     return Path(options.model)
 
@@ -201,141 +190,21 @@ def _load(options: argparse.Namespace) -> atb.Encoder:
     return atb.Encoder(options.model, weights=options.weights, context=options.context)
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        _fail(f"{message} (see `{self.prog} --help`)")
-        sys.exit(2)
+def _on_graph(options: argparse.Namespace) -> None:
+    from atb import _graph_cli  # Late, because it imports NumPy.
+
+    _graph_cli.COMMANDS[options.command](options)
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
-    model = _Parser(add_help=False)
-    model.add_argument("model", metavar="MODEL", help="a folder, or a name on huggingface.co")
-    model.add_argument("--threads", type=int, default=0, metavar="N", help="default: all allowed")
-    model.add_argument(
-        "--weights",
-        metavar="TYPE",
-        help="f32, f16, bf16, int8 or int4; default: the checkpoint's own type",
-    )
-
-    cache = _Parser(add_help=False)
-    cache.add_argument(
-        "--cache",
-        metavar="TYPE",
-        help="of a decoder: f32, f16, bf16 or int8; default: f16 with quantised weights, else f32",
-    )
-
-    parser = _Parser(prog="atb", description=atb.__doc__)
-    parser.add_argument("--version", action="version", version=f"atb {atb.__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-
-    def command(name: str, summary: str, *parents: _Parser) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, parents=parents)
-
-    embed = command("embed", "Turn each text into a vector.", model)
-    embed.add_argument("texts", nargs="*", metavar="TEXT", default=[], help="default: from stdin")
-    embed.add_argument("-i", "--input", metavar="FILE", help="one text a line; - is stdin")
-    embed.add_argument(
-        "-o", "--output", type=_output, metavar="FILE", help=".npy or .jsonl; default: stdout"
-    )
-    embed.set_defaults(command=_embed)
-
-    generate = command("generate", "Continue a prompt, or answer it.", model, cache)
-    _decoder_cli.add_generate_options(generate)
-    generate.set_defaults(command=_generate)
-
-    explain = command(
-        "explain", "Show the kernels and memory that a model runs with.", model, cache
-    )
-    explain.add_argument("--shape", type=_shape, help="SEQUENCESxTOKENS; default: 1x128")
-    explain.set_defaults(command=_explain)
-
-    bench = command("bench", "Time a model on random token ids.", model, cache)
-    bench.add_argument(
-        "--shape",
-        type=_shape,
-        action="append",
-        help=f"SEQUENCESxTOKENS, repeatable; default: {' '.join(_DEFAULT_BENCH_SHAPES)}, "
-        "or for a decoder 1x128 8x128 1x1024",
-    )
-    bench.add_argument("--seconds", type=_seconds, default=1.0, help="for each shape; default: 1")
-    bench.set_defaults(command=_bench)
-
-    info = command("info", "Show the version, instruction set, threads and operators.")
-    info.add_argument("type", nargs="?", metavar="TYPE", help="describe this operator alone")
-    info.add_argument("--plugin", action="append", default=[], metavar="LIBRARY", help="load it")
-    info.set_defaults(command=_info)
-
-    _add_plugin_commands(command("plugin", "Start or check a plugin."))
-
-    with_texts = {"embed": embed, "generate": generate}.get(next(iter(arguments), ""))
-    if with_texts is None:
-        return parser.parse_args(arguments)
-    # Plain parsing takes no texts after an option, and the intermixed kind mishandles "--".
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    options = with_texts.parse_intermixed_args(arguments[1:end])
-    options.texts = [*options.texts, *arguments[end + 1 :]]
-    if options.texts and options.input is not None:
-        with_texts.error("give texts or --input, not both")
-    if with_texts is generate:
-        if len(options.texts) > 1:
-            generate.error("give one prompt, in quotes")
-        return options
-    with contextlib.suppress(OSError):
-        if options.input and options.output and os.path.samefile(options.input, options.output):
-            embed.error("--output would overwrite --input")
-    return options
-
-
-def _add_plugin_commands(parser: argparse.ArgumentParser) -> None:
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    new = commands.add_parser("new", help="Write a folder with a working plugin and its test.")
-    new.add_argument("name", metavar="NAME")
-    new.set_defaults(command=_new_plugin)
-
-    check = commands.add_parser("check", help="Run each operator and report its faults.")
-    add = check.add_argument
-    add("library", metavar="LIBRARY")
-    add("--type", action="append", default=[], help="only this operator; repeatable")
-    add("--param", type=_param, action="append", default=[], metavar="NAME=VALUE")
-    add("--input", metavar="FILE", help="a .npz of the inputs; default: generated ones")
-    add("--timeout", type=_seconds, default=300, help="seconds for each operator; default: 300")
-    check.set_defaults(command=_check_plugin)
-
-    sdk = commands.add_parser("sdk", help="Print the folder to give CMake as atb_ROOT.")
-    sdk.set_defaults(command=lambda _: print(_plugin_cli.SDK))
-
-
-def _param(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name, value
-
-
-def _shape(text: str) -> tuple[int, int]:
-    sizes = text.lower().split("x")
-    if len(sizes) <= 2 and all(size.isdecimal() for size in sizes):
-        count, length = [1, *map(int, sizes)][-2:]
-        if 0 < count * length <= _MAX_SHAPE_TOKENS:
-            return count, length
-    raise argparse.ArgumentTypeError(
-        f"{text!r} is not a shape such as 8x128, of 1 to {_MAX_SHAPE_TOKENS} tokens in all"
-    )
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= float(text) < float("inf"):
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
-
-
-def _output(path: str) -> str | None:
-    if path == "-":
-        return None
-    if not path.lower().endswith((".npy", ".jsonl")):
-        raise argparse.ArgumentTypeError(f"{path!r} must end in .npy or .jsonl")
-    return path
+_COMMANDS: dict[str, Callable[[argparse.Namespace], None]] = {
+    "embed": _embed,
+    "generate": _generate,
+    "bench": _bench,
+    "info": _info,
+    "plugin new": _new_plugin,
+    "plugin check": _check_plugin,
+    "plugin sdk": lambda _: print(_plugin_cli.SDK),
+}
 
 
 def _fail(message: str) -> int:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 
 def note(message: str) -> None:
@@ -16,3 +16,16 @@ def repeat(seconds: float) -> Iterator[float]:
     while count < 3 or time.perf_counter() < end:
         count += 1
         yield time.perf_counter()
+
+
+def printable(text: str) -> str:
+    """A name from a file, with whatever a terminal or XML would not show as an escape."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def table(rows: Sequence[Sequence[str]], numbers: int) -> Iterator[str]:
+    """Lines in columns. The first `numbers` of them are aligned on the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = enumerate(zip(row, widths, strict=True))
+        yield "  ".join(c.rjust(n) if i < numbers else c.ljust(n) for i, (c, n) in cells).rstrip()

@@ -1,4 +1,4 @@
-"""`atb generate`, and `atb bench` and `atb explain` for a decoder."""
+"""`atb generate`, and `atb bench` for a decoder."""
 
 import argparse
 import contextlib
@@ -81,12 +81,6 @@ def generate(options: argparse.Namespace, prompt: str) -> None:
     speed = f" at {(count - 1) / (times[-1] - times[1]):.1f} tokens/s" if count > 1 else ""
     reading = len(ids) / (times[1] - times[0])
     note(f"read {len(ids)} tokens at {reading:.1f} tokens/s, wrote {count}{speed}")
-
-
-def explain(options: argparse.Namespace) -> None:
-    decoder = _load(options)
-    count, length = options.shape or (1, min(128, decoder.info.max_tokens))
-    print(decoder.plan([length] * count).explain().rstrip("\n"))
 
 
 def _time(decoder: atb.Decoder, count: int, length: int, steps: int) -> tuple[float, float]:

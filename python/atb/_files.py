@@ -117,7 +117,7 @@ def open_vectors(path: str | None, width: int) -> Iterator[Write]:
     if path is None:
         yield lambda rows: _write_json_lines(sys.stdout.buffer, rows)
         return
-    with _replacing(path) as file:
+    with replacing(path) as file:
         if not path.lower().endswith(".npy"):
             yield lambda rows: _write_json_lines(file, rows)
             return
@@ -155,7 +155,7 @@ def _write_json_lines(file: BinaryIO, rows: NDArray[np.float32]) -> None:
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(path: str) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` only if the block succeeds."""
     target = os.path.realpath(path)
     exists = os.path.exists(target)

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -99,15 +98,9 @@ def _typed(info: atb.OperationInfo, texts: dict[str, str]) -> Params:
 
 
 def _read_inputs(path: str) -> Any:
-    import numpy as np
+    from atb import _arrays
 
-    try:
-        with open(path, "rb") as file:
-            arrays = dict(np.lib.npyio.NpzFile(file))
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise atb.Error(f"{path!r} is not a .npz file of arrays: {error}", "bad_file") from None
-    unnamed = [f"arr_{i}" for i in range(len(arrays))]
-    return [arrays[name] for name in unnamed] if set(arrays) == set(unnamed) else arrays
+    return _arrays.read(path)
 
 
 def _run_child(request: str, seconds: float) -> tuple[int, list[str]]:

@@ -160,7 +160,7 @@ def test_check_takes_inputs_and_lets_a_plugin_print(tmp_path):
         (["--param", "beta=1"], "'beta'"),
         (["--param", "alpha=big"], "'big'"),
         (["--type", "example.Other"], "example.AddScaled"),
-        (["--input", __file__], "not a .npz"),
+        (["--input", __file__], "not a .npy or .npz"),
     ],
 )
 def test_check_names_a_wrong_option(options, cause):

@@ -1,0 +1,224 @@
+"""The arguments of the `atb` command."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import atb
+from atb import _decoder_cli
+from atb._console import note
+
+BENCH_SHAPES = ["1x16", "1x128", "8x128", "1x512"]
+_MAX_SHAPE_TOKENS = 1 << 24
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        note(f"error: {message} (see `{self.prog} --help`)")
+        sys.exit(2)
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    model = _Parser(add_help=False)
+    model.add_argument(
+        "model", metavar="MODEL", help="a file, a folder or a name on huggingface.co"
+    )
+    model.add_argument("--threads", type=int, default=0, metavar="N", help="default: all allowed")
+    model.add_argument(
+        "--weights",
+        metavar="TYPE",
+        help="f32, f16, bf16, int8 or int4; default: the model's own type",
+    )
+
+    cache = _Parser(add_help=False)
+    cache.add_argument(
+        "--cache",
+        metavar="TYPE",
+        help="of a decoder: f32, f16, bf16 or int8; default: f16 with quantised weights, else f32",
+    )
+
+    parser = _Parser(prog="atb", description=atb.__doc__)
+    parser.add_argument("--version", action="version", version=f"atb {atb.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, *parents: _Parser) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, parents=parents)
+        added.set_defaults(command=name)
+        return added
+
+    embed = command("embed", "Turn each text into a vector.", model)
+    embed.add_argument("texts", nargs="*", metavar="TEXT", default=[], help="default: from stdin")
+    embed.add_argument("-i", "--input", metavar="FILE", help="one text a line; - is stdin")
+    _add_output(embed, ".npy", ".jsonl")
+
+    generate = command("generate", "Continue a prompt, or answer it.", model, cache)
+    _decoder_cli.add_generate_options(generate)
+
+    _add_graph_commands(lambda name, summary: command(name, summary, model, cache))
+
+    bench = command("bench", "Time a model on random token ids.", model, cache)
+    bench.add_argument(
+        "--shape",
+        type=shape,
+        action="append",
+        help=f"SEQUENCESxTOKENS, repeatable; default: {' '.join(BENCH_SHAPES)}, "
+        "or for a decoder 1x128 8x128 1x1024",
+    )
+    bench.add_argument("--seconds", type=_seconds, default=1.0, help="for each shape; default: 1")
+
+    info = command("info", "Show the version, instruction set, threads and operators.")
+    info.add_argument("type", nargs="?", metavar="TYPE", help="describe this operator alone")
+    info.add_argument("--plugin", action="append", default=[], metavar="LIBRARY", help="load it")
+
+    _add_plugin_commands(command("plugin", "Start or check a plugin."))
+
+    with_texts = {"embed": embed, "generate": generate}.get(next(iter(arguments), ""))
+    if with_texts is None:
+        options = parser.parse_args(arguments)
+        if hasattr(options, "output"):
+            sources = [options.model, *getattr(options, "input", [])]
+            _refuse_overwriting(parser, options.output, sources)
+        return options
+    # Plain parsing takes no texts after an option, and the intermixed kind mishandles "--".
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options = with_texts.parse_intermixed_args(arguments[1:end])
+    options.texts = [*options.texts, *arguments[end + 1 :]]
+    if options.texts and options.input is not None:
+        with_texts.error("give texts or --input, not both")
+    if with_texts is generate:
+        if len(options.texts) > 1:
+            generate.error("give one prompt, in quotes")
+        return options
+    _refuse_overwriting(embed, options.output, [options.input] if options.input else [])
+    return options
+
+
+def _refuse_overwriting(
+    parser: argparse.ArgumentParser, output: str | None, sources: list[str]
+) -> None:
+    for source in sources:
+        for path in source, source.partition("=")[2]:
+            with contextlib.suppress(OSError):
+                if output and os.path.samefile(path, output):
+                    parser.error(f"--output would overwrite {path!r}, which the command reads")
+
+
+def _add_graph_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    compile_ = command("compile", "Save a model as an .atb file, ready to run.")
+    _add_output(compile_, ".atb", required=True)
+
+    run = command("run", "Run a graph on arrays.")
+    _add_output(run, ".npy", ".npz")
+
+    explain = command("explain", "Show the kernels and memory that a model runs with.")
+    _add_output(explain, ".svg")
+
+    verify = command("verify", "Run a graph optimised and plain, and find where they differ.")
+    verify.add_argument(
+        "--tolerance",
+        type=_amount("a tolerance such as 1e-4"),
+        metavar="X",
+        help="as a share of a tensor's largest value; default: 1e-4, and more below f32",
+    )
+
+    profile = command("profile", "Time each step against the machine's ceilings.")
+    profile.add_argument("--seconds", type=_seconds, default=1.0, help="to run for; default: 1")
+    profile.add_argument("--trace", type=_file(".json"), metavar="FILE", help="for Perfetto")
+
+    for each in run, explain, verify, profile:
+        inputs = each.add_mutually_exclusive_group()
+        add = functools.partial(inputs.add_argument, action="append", default=[])
+        add("-i", "--input", metavar="[NAME=]FILE", help=".npy or .npz; repeatable")
+        if each is not run:
+            add("--size", type=_size, metavar="AXIS=N", help="for made-up inputs; repeatable")
+            inputs.add_argument(
+                "--shape", type=shape, help="SEQUENCESxTOKENS, for a checkpoint; default: 1x128"
+            )
+    for each in compile_, run, explain, verify, profile:
+        each.add_argument(
+            "--plugin", action="append", default=[], metavar="LIBRARY", help="load it first"
+        )
+
+
+def _add_output(parser: argparse.ArgumentParser, *suffixes: str, required: bool = False) -> None:
+    kind = _file(*suffixes)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=kind if required else lambda path: None if path == "-" else kind(path),
+        required=required,
+        metavar="FILE",
+        help=" or ".join(suffixes) + ("" if required else "; default: text on stdout"),
+    )
+
+
+def _add_plugin_commands(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    new = commands.add_parser("new", help="Write a folder with a working plugin and its test.")
+    new.add_argument("name", metavar="NAME")
+    new.set_defaults(command="plugin new")
+
+    check = commands.add_parser("check", help="Run each operator and report its faults.")
+    add = check.add_argument
+    add("library", metavar="LIBRARY")
+    add("--type", action="append", default=[], help="only this operator; repeatable")
+    add("--param", type=_param, action="append", default=[], metavar="NAME=VALUE")
+    add("--input", metavar="FILE", help="a .npz of the inputs; default: generated ones")
+    add("--timeout", type=_seconds, default=300, help="seconds for each operator; default: 300")
+    check.set_defaults(command="plugin check")
+
+    sdk = commands.add_parser("sdk", help="Print the folder to give CMake as atb_ROOT.")
+    sdk.set_defaults(command="plugin sdk")
+
+
+def _param(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
+
+
+def shape(text: str) -> tuple[int, int]:
+    sizes = text.lower().split("x")
+    if len(sizes) <= 2 and all(size.isdecimal() for size in sizes):
+        count, length = [1, *map(int, sizes)][-2:]
+        if 0 < count * length <= _MAX_SHAPE_TOKENS:
+            return count, length
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a shape such as 8x128, of 1 to {_MAX_SHAPE_TOKENS} tokens in all"
+    )
+
+
+def _size(text: str) -> tuple[str, int]:
+    axis, _, size = text.rpartition("=")
+    if not axis or not size.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not an axis and its size, such as batch=8")
+    return axis.strip(), int(size)
+
+
+def _amount(what: str) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if 0 <= float(text) < float("inf"):
+                return float(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
+
+    return convert
+
+
+_seconds = _amount("a number of seconds")
+
+
+def _file(*suffixes: str) -> Callable[[str], str]:
+    def convert(path: str) -> str:
+        if not path.lower().endswith(suffixes):
+            raise argparse.ArgumentTypeError(f"{path!r} must end in {' or '.join(suffixes)}")
+        return path
+
+    return convert
