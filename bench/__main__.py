@@ -9,7 +9,18 @@ import sys
 import time
 from pathlib import Path
 
-from bench import decoders, dsl, encoders, int8, kernels, memory, operators, overhead, plugins
+from bench import (
+    decoders,
+    dsl,
+    encoders,
+    imported,
+    int8,
+    kernels,
+    memory,
+    operators,
+    overhead,
+    plugins,
+)
 from bench.options import LLAMA_CPP, PEERS, Options, parse
 from bench.race import Track
 from tools.shell import Failure, say
@@ -19,6 +30,7 @@ SUITES = {
     "mixed": encoders.mixed,
     "int8": int8.int8,
     "decoder": decoders.decoder,
+    "onnx": imported.onnx,
     "gemm": operators.gemm,
     "kernels": kernels.kernels,
     "streaming": operators.streaming,

@@ -46,7 +46,7 @@ def folder(model: str, masked: bool) -> Path:
     return CACHE / "exports" / versions / (model.replace("/", "--") + ("-masked" if masked else ""))
 
 
-def in_own_process(function: Callable[..., None], *arguments: Any) -> None:
+def in_own_process(function: Callable[..., object], *arguments: Any) -> None:
     """The process then ends, and takes its libraries' threads with it."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(function, *arguments).result()

@@ -12,6 +12,7 @@ SUITES = (
     "mixed",
     "int8",
     "decoder",
+    "onnx",
     "gemm",
     "kernels",
     "streaming",
