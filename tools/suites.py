@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from tools import cmake, python_env, system
+from tools import cmake, cross, python_env, system
 from tools.paths import PYTHON, ROOT
 from tools.shell import JOBS, Failure, run
 
@@ -88,14 +88,14 @@ def package() -> None:
             _run_examples(consumer)
 
 
-def in_own_build(preset: str) -> None:
-    cmake.build(preset)
+def in_own_build(preset: str, *options: str) -> None:
+    cmake.build(preset, *options)
     _ctest(preset)
 
 
 def arm() -> None:
     system.install(system.ARM)
-    in_own_build("arm")
+    in_own_build("arm", *cross.protobuf_options())
 
 
 def wheel() -> None:

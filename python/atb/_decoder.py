@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from atb import _atb
-from atb._hub import find_model, read_settings
+from atb._hub import ModelFiles, find_model
 from atb._records import DecoderInfo, Error, TokenEvent
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _PAGE_TOKENS = 64
 
 
 class Decoder:
-    """A GPT-2, Llama, Mistral, Qwen2 or Qwen3 model, from a folder or by name on huggingface.co.
+    """A GPT-2, Llama, Mistral, Qwen2 or Qwen3 model, from a folder, an .atb file or a hub name.
 
     `weights` is the type that weight matrices are held in: "f32", "f16", "bf16", "int8" or "int4",
     or None for the checkpoint's own. `cache` is that of cached keys and values: "f32", "f16",
@@ -51,8 +51,8 @@ class Decoder:
         cache: str | None = None,
         context: _atb.Context | None = None,
     ) -> None:
-        self._folder = find_model(model)
-        self._model = _atb.Decoder(os.fsencode(self._folder), weights, cache, context)
+        self._path = find_model(model)
+        self._model = _atb.Decoder(os.fsencode(self._path), weights, cache, context)
         self._info = self._model.info
 
     @property
@@ -146,12 +146,16 @@ class Decoder:
         """The graph's plan for a step with this many new tokens of each sequence."""
         return self._model.plan(lengths)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an .atb file with the weights as they are held, the settings and the tokeniser."""
+        self._model.save(path)
+
     @cached_property
     def _text(self) -> Text:
         # Callers who bring their own ids need neither the tokeniser's files nor its import time.
         from atb._text import Text
 
-        return Text(Path(self._folder))
+        return Text(ModelFiles(self._path, self._model.tokenizer_file))
 
     def _ids(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, str):
@@ -235,8 +239,12 @@ def nan_error() -> Error:
     return Error("the model's logits hold a NaN; check its weights, or use cache='f32'", "bad_file")
 
 
-def is_decoder(folder: Path) -> bool:
+def is_decoder(path: Path) -> bool:
     try:
-        return read_settings(folder / "config.json").get("model_type") in _FAMILIES
+        if path.is_file():
+            Decoder(path)  # This only maps it.
+            return True
+        files = ModelFiles(str(path), lambda name: (path / name).read_bytes())
+        return files.settings("config.json").get("model_type") in _FAMILIES
     except (Error, OSError):
         return False  # Loading it says what is wrong.

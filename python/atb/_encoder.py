@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from atb import _atb
-from atb._hub import find_model
+from atb._hub import ModelFiles, find_model
 from atb._records import EncoderInfo, Error, TruncationWarning
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ Output = Literal["hidden_states", "embeddings", "scores"]
 
 
 class Encoder:
-    """A BERT, DistilBERT, RoBERTa or XLM-R model, from a folder or by its name on huggingface.co.
+    """A BERT, DistilBERT, RoBERTa or XLM-R model, from a folder, an .atb file or a hub name.
 
     `weights` is the type that weight matrices are held in: "f32", "f16", "bf16", "int8" or "int4",
     or None for the checkpoint's own. With "int8" and "int4" the embedding tables are held in int8,
@@ -49,8 +49,8 @@ class Encoder:
         context: _atb.Context | None = None,
     ) -> None:
         self._context = _atb.context_or_default(context)
-        folder = os.fsencode(find_model(model))
-        self._model = _atb.Encoder(folder, weights, batch_tokens, self._context)
+        self._path = find_model(model)
+        self._model = _atb.Encoder(os.fsencode(self._path), weights, batch_tokens, self._context)
         self._info = self._model.info
 
     @property
@@ -100,12 +100,17 @@ class Encoder:
         """The graph's plan for one batch of sequences with these lengths."""
         return self._model.plan(output, lengths)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an .atb file with the weights as they are held, the settings and the tokeniser."""
+        self._model.save(path)
+
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         # Callers who bring their own ids need neither the tokeniser's files nor its import time.
         from atb._tokenizer import Tokenizer
 
-        return Tokenizer(self._info, parallel=self._context.threads > 1)
+        files = ModelFiles(self._info.tokenizer_folder or self._path, self._model.tokenizer_file)
+        return Tokenizer(files, self._info, parallel=self._context.threads > 1)
 
     def _tokens(self, inputs: Inputs, token_types: TokenTypes) -> tuple[list[Any], TokenTypes]:
         if isinstance(inputs, (str, bytes, Mapping, set)) or not isinstance(inputs, Iterable):

@@ -2,8 +2,9 @@
 
 import json
 import os
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from io import BytesIO, TextIOWrapper
+from typing import Any, NamedTuple
 
 from atb._records import Error
 
@@ -35,17 +36,38 @@ def find_model(model: str | os.PathLike[str]) -> str:
     path = os.path.expanduser(os.fsdecode(model))
     if "\0" in path:
         raise Error(f"the model {path!r} holds a null character; pass a folder or a hub name")
-    if not isinstance(model, str) or os.path.exists(path) or path.startswith(("/", ".")):
+    is_path = path.startswith(("/", ".")) or path.endswith(".atb") or os.path.exists(path)
+    if is_path or not isinstance(model, str):
         return path
     return _download(model)
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """One of the model's JSON files; empty if there is none."""
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (RecursionError, TypeError, ValueError) as error:
-        raise Error(f"{str(path)!r} is not a valid JSON object: {error}", "bad_file") from error
+class ModelFiles(NamedTuple):
+    """Files in a model's folder or its .atb file."""
+
+    path: str
+    read: Callable[[str], bytes | None]
+
+    def name(self, file: str) -> str:
+        """For messages."""
+        return repr(os.path.join(self.path, file))
+
+    def text(self, file: str) -> str | None:
+        content = self.read(file)
+        try:
+            # As a file in text mode, whatever its line ends.
+            return None if content is None else TextIOWrapper(BytesIO(content), "utf-8-sig").read()
+        except UnicodeDecodeError as error:
+            raise Error(f"cannot read {self.name(file)} as UTF-8: {error}", "bad_file") from error
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """A JSON file; empty if there is none."""
+        content = self.read(file)
+        try:
+            return {} if content is None else dict(json.loads(content))
+        except (RecursionError, TypeError, ValueError) as error:
+            message = f"{self.name(file)} is not a valid JSON object: {error}"
+            raise Error(message, "bad_file") from error
 
 
 def _download(name: str) -> str:

@@ -4,29 +4,29 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import tokenizers
 
-from atb._hub import read_settings
+from atb._hub import ModelFiles
 from atb._records import Error
 
 
 class Text:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        path = folder / "tokenizer.json"
-        if not path.exists():
+    def __init__(self, files: ModelFiles) -> None:
+        self._files = files
+        whole = files.text("tokenizer.json")
+        if whole is None:
             raise Error(
-                f"{str(folder)!r} has no tokenizer.json; save its tokeniser again with "
+                f"{files.path!r} has no tokenizer.json; save its tokeniser again with "
                 "transformers, or pass token ids",
                 "not_found",
             )
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+            self._tokenizer = tokenizers.Tokenizer.from_str(whole)
         except Exception as error:  # tokenizers raises no narrower type.
-            raise Error(f"cannot read {str(path)!r}: {error}", "bad_file") from error
+            message = f"cannot read {files.name('tokenizer.json')}: {error}"
+            raise Error(message, "bad_file") from error
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
 
@@ -44,8 +44,8 @@ class Text:
         is_list = isinstance(messages, (list, tuple)) and len(messages) > 0
         if not is_list or not all(map(_is_message, messages)):
             raise Error("a chat is a list of messages such as {'role': 'user', 'content': 'Hello'}")
-        config = read_settings(self._folder / "tokenizer_config.json")
-        older = read_settings(self._folder / "special_tokens_map.json")
+        config = self._files.settings("tokenizer_config.json")
+        older = self._files.settings("special_tokens_map.json")
         names = {
             name: value.get("content") if isinstance(value, dict) else value
             for name, value in [*older.items(), *config.items()]
@@ -81,12 +81,8 @@ class Text:
             raise Error(f"token ids are whole numbers from 0 up: {error}") from None
 
     def _template(self, config: dict[str, Any]) -> str:
-        path = self._folder / "chat_template.jinja"
-        if path.exists():
-            try:
-                return path.read_text(encoding="utf-8-sig")
-            except (OSError, UnicodeDecodeError) as error:
-                raise Error(f"cannot read {str(path)!r} as UTF-8: {error}", "bad_file") from error
+        if (own := self._files.text("chat_template.jinja")) is not None:
+            return own
         template = config.get("chat_template")
         if isinstance(template, list):
             named = (each for each in template if isinstance(each, dict))

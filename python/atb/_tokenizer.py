@@ -1,13 +1,12 @@
 """Texts to token ids, as transformers and sentence-transformers do it."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import tokenizers
 from tokenizers import implementations, normalizers, processors
 
-from atb._hub import read_settings
+from atb._hub import ModelFiles
 from atb._records import EncoderInfo, Error
 
 # Texts per call of the tokeniser, which keeps about 100 bytes a token and cannot be interrupted.
@@ -33,11 +32,10 @@ class Tokens(NamedTuple):
 
 
 class Tokenizer:
-    def __init__(self, info: EncoderInfo, *, parallel: bool) -> None:
-        folder = Path(info.tokenizer_folder)
+    def __init__(self, files: ModelFiles, info: EncoderInfo, *, parallel: bool) -> None:
         try:
-            config = read_settings(folder / "tokenizer_config.json")
-            self._tokenizer = _load(folder, config)
+            config = files.settings("tokenizer_config.json")
+            self._tokenizer = _load(files, config)
             _set_normalizer(self._tokenizer, config, info.lower_case)
             # Only BERT's tokeniser hands token types to its model.
             self._has_types = (info.family == "bert" and info.token_types > 1) and (
@@ -46,7 +44,7 @@ class Tokenizer:
         except Error:
             raise
         except Exception as error:  # tokenizers raises no narrower type.
-            message = f"cannot read the tokeniser's files in {str(folder)!r}: {error}"
+            message = f"cannot read the tokeniser's files in {files.path!r}: {error}"
             raise Error(message, "bad_file") from error
         self._tokenizer.no_padding()
         # Its truncation keeps what it cuts off, and for a pair every combination of the pieces.
@@ -121,30 +119,29 @@ class Tokenizer:
         return sorted(kept)
 
 
-def _load(folder: Path, config: dict[str, Any]) -> Any:
+def _load(files: ModelFiles, config: dict[str, Any]) -> Any:
     def token(name: str, default: str) -> str:
         value = config.get(f"{name}_token") or default
         return str(value["content"] if isinstance(value, dict) else value)
 
-    def read(name: str) -> str:
-        return (folder / name).read_text(encoding="utf-8-sig")
+    if (whole := files.text("tokenizer.json")) is not None:
+        return tokenizers.Tokenizer.from_str(whole)
 
-    if (folder / "tokenizer.json").exists():
-        return tokenizers.Tokenizer.from_str(read("tokenizer.json"))
-
+    vocabulary, merges = files.text("vocab.txt"), files.text("merges.txt")
     kind = str(config.get("tokenizer_class") or "").removesuffix("Fast")
     built: Any
-    if (folder / "vocab.txt").exists() and kind in ("", "BertTokenizer", "DistilBertTokenizer"):
-        words = read("vocab.txt").removesuffix("\n").split("\n")
+    if vocabulary is not None and kind in ("", "BertTokenizer", "DistilBertTokenizer"):
+        words = vocabulary.removesuffix("\n").split("\n")
         names = ("unk", "sep", "cls", "pad", "mask")
         built = implementations.BertWordPieceTokenizer(
             {word: i for i, word in enumerate(words)},
             **{f"{name}_token": token(name, f"[{name.upper()}]") for name in names},
         )
-    elif (folder / "merges.txt").exists() and kind in ("", "RobertaTokenizer"):
+    elif merges is not None and kind in ("", "RobertaTokenizer"):
+        pairs = (line for line in merges.split("\n") if line and not line.startswith("#version"))
         built = implementations.ByteLevelBPETokenizer(
-            str(folder / "vocab.json"),
-            str(folder / "merges.txt"),
+            files.settings("vocab.json"),
+            [tuple(pair.split(" ")) for pair in pairs],
             add_prefix_space=bool(config.get("add_prefix_space")),
         )
         sep, cls = token("sep", "</s>"), token("cls", "<s>")
@@ -155,7 +152,7 @@ def _load(folder: Path, config: dict[str, Any]) -> Any:
         )
     else:
         raise Error(
-            f"{str(folder)!r} has no tokenizer.json, nor the vocabulary of a plain BERT or RoBERTa "
+            f"{files.path!r} has no tokenizer.json, nor the vocabulary of a plain BERT or RoBERTa "
             "tokeniser; save its tokeniser again with transformers, or pass token ids",
             "not_found",
         )
