@@ -78,8 +78,11 @@ struct Difference {
   /// The node that writes the counterpart.
   std::string node{};
   /// The largest difference over the counterpart's largest finite magnitude. It is infinite where
-  /// just one of the two has a NaN or an infinity.
+  /// just one of the two has a NaN or an infinity. Each tensor before this one was replaced by its
+  /// counterpart, so this is what the steps since then add.
   double error = 0;
+  /// The same in a run where nothing was replaced.
+  double total_error = 0;
 };
 
 /// Runs two plans of one graph, the second made with `optimize` off. Compares the outputs, and each

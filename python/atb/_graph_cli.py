@@ -99,9 +99,12 @@ def verify(options: argparse.Namespace) -> None:
     print(f"optimised and plain agree: {steps}, {len(differences)} tensors compared")
     if worst is None or worst.error == 0:
         print("all are equal")
-    else:
-        where = f"in {contents.tensors[worst.tensor].name!r} of step {worst.step}"
-        print(f"the largest error is {worst.error:.2g}, {where}; the tolerance is {tolerance:g}")
+        return
+    where = f"in {contents.tensors[worst.tensor].name!r} of step {worst.step}"
+    print(f"the largest error is {worst.error:.2g}, {where}; the tolerance is {tolerance:g}")
+    for each in differences:
+        if (tensor := contents.tensors[each.tensor]).place == "output":
+            print(f"over the whole run, output {tensor.name!r} is off by {each.total_error:.2g}")
 
 
 COMMANDS = {
@@ -149,24 +152,21 @@ def _open(options: argparse.Namespace) -> atb.Graph | Checkpoint:
         options.model = find_model(options.model)
     path = Path(options.model)
     common = {"weights": options.weights, "context": options.context}
-    kind = _kind(path)
-    if kind is atb.Decoder:
+    if is_decoder(path):
         return atb.Decoder(path, cache=options.cache, **common)
     if options.cache:
         raise atb.Error("--cache is for decoders, and this model is not one")
-    if kind is atb.Encoder:
+    if _is_encoder(path):
         return atb.Encoder(path, **common)
     return atb.load(path, weights=options.weights)
 
 
-def _kind(path: Path) -> type:
-    if path.is_dir():
-        return atb.Decoder if is_decoder(path) else atb.Encoder
-    for kind in (atb.Decoder, atb.Encoder) if path.suffix.lower() == ".atb" else ():
+def _is_encoder(path: Path) -> bool:
+    if path.suffix.lower() == ".atb":
         with contextlib.suppress(atb.Error):  # If the file is at fault, atb.load says why.
-            kind(path)
-            return kind
-    return atb.Graph
+            atb.Encoder(path)  # This only maps it.
+            return True
+    return path.is_dir()
 
 
 def _output_of(encoder: atb.Encoder) -> Output:

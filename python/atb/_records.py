@@ -121,6 +121,7 @@ class Difference(NamedTuple):
     step: int
     node: str
     error: float
+    total_error: float
 
 
 class Ceilings(NamedTuple):

@@ -66,7 +66,7 @@ nb::list compare(const PyOperation& operation, const Plan& plan, const Plan& pla
   nb::list list;
   const nb::object type = record_type("Difference");
   for (const Difference& each : differences) {
-    list.append(type(each.tensor, each.step, to_str(each.node), each.error));
+    list.append(type(each.tensor, each.step, to_str(each.node), each.error, each.total_error));
   }
   return list;
 }

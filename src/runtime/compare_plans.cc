@@ -1,5 +1,5 @@
 // A plain run leaves every tensor in its workspace, so the other run is compared with that as it
-// goes, and nothing is copied.
+// goes, and no tensor is held twice.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -64,11 +64,11 @@ struct Run {
     }
   }
 
-  const std::byte* data(std::size_t tensor) const {
+  std::byte* data(std::size_t tensor) const {
     const runtime::Address& at = contents.addresses[tensor];
     return runtime::Call({pack.inputs, pack.outputs}, static_cast<std::byte*>(workspace.data()),
-                         &at, nullptr, {})
-        .read(0);
+                         nullptr, &at, {})
+        .write();
   }
 
   /// What a tensor goes by in both plans.
@@ -145,6 +145,37 @@ double relative_error(const PlanTensor& tensor, const std::byte* found, const st
   return difference == 0 ? 0 : difference / scale;
 }
 
+/// Runs the plan, and measures each result that the finished `reference` has too.
+std::vector<Difference> follow(const Plan& plan, const Run& reference,
+                               const std::vector<Tensor>& inputs, const Context& context,
+                               bool replace) {
+  std::multimap<std::pair<Place, std::string>, Result> counterparts;
+  for (const Result& result : reference.results()) {
+    counterparts.emplace(reference.key(result.tensor), result);
+  }
+  const Run run(*plan.implementation(), inputs, context);
+  const std::vector<Result> results = run.results();
+  std::vector<Difference> differences;
+  auto next = results.begin();
+  execute_observed(plan, run.pack, run.workspace, context, [&](const FinishedStep& step) {
+    for (; next != results.end() && next->step == step.index; ++next) {
+      const auto [first, last] = counterparts.equal_range(run.key(next->tensor));
+      if (first == last || std::next(first) != last) continue;
+      const Result& other = first->second;
+      const PlanTensor& tensor = run.contents.tensors[next->tensor];
+      if (!are_alike(tensor, reference.contents.tensors[other.tensor])) continue;
+      std::byte* const found = run.data(next->tensor);
+      const std::byte* const expected = reference.data(other.tensor);
+      differences.push_back({.tensor = next->tensor,
+                             .step = step.index,
+                             .node = std::string(reference.plan.steps[other.step].origin.covers),
+                             .error = relative_error(tensor, found, expected, run.plan.isa)});
+      if (replace) std::memcpy(found, expected, tensor.bytes);
+    }
+  });
+  return differences;
+}
+
 std::vector<Difference> compare(const Plan& plan, const Plan& plain,
                                 const std::vector<Tensor>& inputs, const Context& context) {
   if (plan.implementation() == nullptr || plain.implementation() == nullptr) {
@@ -159,29 +190,10 @@ std::vector<Difference> compare(const Plan& plan, const Plan& plain,
   const Run reference(*plain.implementation(), inputs, context);
   runtime::run_plan(reference.plan, {reference.pack.inputs, reference.pack.outputs},
                     reference.workspace, context.state());
-  std::multimap<std::pair<Place, std::string>, Result> counterparts;
-  for (const Result& result : reference.results()) {
-    counterparts.emplace(reference.key(result.tensor), result);
-  }
-
-  const Run run(*plan.implementation(), inputs, context);
-  const std::vector<Result> results = run.results();
-  std::vector<Difference> differences;
-  auto next = results.begin();
-  execute_observed(plan, run.pack, run.workspace, context, [&](const FinishedStep& step) {
-    for (; next != results.end() && next->step == step.index; ++next) {
-      const auto [first, last] = counterparts.equal_range(run.key(next->tensor));
-      if (first == last || std::next(first) != last) continue;
-      const Result& other = first->second;
-      const PlanTensor& tensor = run.contents.tensors[next->tensor];
-      if (!are_alike(tensor, reference.contents.tensors[other.tensor])) continue;
-      differences.push_back({.tensor = next->tensor,
-                             .step = step.index,
-                             .node = std::string(reference.plan.steps[other.step].origin.covers),
-                             .error = relative_error(tensor, run.data(next->tensor),
-                                                     reference.data(other.tensor), run.plan.isa)});
-    }
-  });
+  // Quantising can make much of a last bit, so the total error alone would blame sound nodes.
+  std::vector<Difference> differences = follow(plan, reference, inputs, context, true);
+  const std::vector<Difference> totals = follow(plan, reference, inputs, context, false);
+  for (std::size_t i = 0; i < totals.size(); ++i) differences[i].total_error = totals[i].error;
   return differences;
 }
 

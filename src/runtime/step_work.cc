@@ -43,7 +43,7 @@ void count_attention(const Step& step, PlanStep& to) {
   const Value& k = step.reads[1];
   const Value& offsets = step.reads[3];
   const double sequences = offsets.present() ? std::max(count(offsets) - 1, 1.0) : 1;
-  const double keys = static_cast<double>(k.shape[k.rank() == 4 ? 2 : 0]) / sequences;
+  const double keys = static_cast<double>(k.shape[k.rank() == 4 ? 1 : 0]) / sequences;
   to.float_operations = 2 * keys * (count(q) + count(step.writes[0]));
 }
 

@@ -66,6 +66,9 @@ TEST(PlanContents, CountsTheWorkOfOtherKinds) {
   const Tensor offsets = from_integers(DataType::kI32, {3}, {0, 3, 6});
   EXPECT_EQ(last_step(AttentionParam{}, {heads, heads, heads, offsets}).float_operations,
             2 * 2 * (3 * 3) * 2 * (8 + 8));
+  const Tensor padded = noise({2, 3, 5, 8});
+  EXPECT_EQ(last_step(AttentionParam{}, {padded, padded, padded}).float_operations,
+            2 * 2 * (3 * 3) * 5 * (8 + 8));
   EXPECT_EQ(last_step(GatherParam{}, {noise({1000, 8}), indices({1, 2})}).bytes, 2 * 2 * 8 * 4);
 }
 
@@ -92,14 +95,14 @@ TEST(ExecuteObserved, ShowsEachResultBeforeItIsOverwritten) {
                    {"the plan is empty"}));
 }
 
-std::map<std::string, double> errors_by_node(const Tensor& scale, const Tensor& plain_scale) {
+std::map<std::string, Difference> errors_by_node(const Tensor& scale, const Tensor& plain_scale) {
   const Tensor weight = noise({16, 8});
   const Tensors inputs{noise({3, 8})};
-  std::map<std::string, double> errors;
+  std::map<std::string, Difference> errors;
   for (const Difference& each :
        compare_plans(plan_of(chain(weight, scale), inputs),
                      plan_of(chain(weight, plain_scale), inputs, false), inputs, context())) {
-    errors[each.node] = each.error;
+    errors[each.node] = each;
   }
   return errors;
 }
@@ -107,16 +110,17 @@ std::map<std::string, double> errors_by_node(const Tensor& scale, const Tensor& 
 TEST(ComparePlans, MeasuresWhereTwoGraphsPart) {
   const auto errors = errors_by_node(floats({}, {3}), floats({}, {2}));
   EXPECT_EQ(errors.size(), 4U);
-  EXPECT_EQ(errors.at("active"), 0);
-  EXPECT_EQ(errors.at("p"), 0);
-  EXPECT_NEAR(errors.at("scaling"), 0.5, 1e-6);
-  EXPECT_GT(errors.at("y"), 0);
+  EXPECT_EQ(errors.at("active").error, 0);
+  EXPECT_EQ(errors.at("p").error, 0);
+  EXPECT_NEAR(errors.at("scaling").error, 0.5, 1e-6);
+  EXPECT_EQ(errors.at("y").error, 0);
+  EXPECT_GT(errors.at("y").total_error, 0);
 }
 
 TEST(ComparePlans, NanAgreesOnlyWithNan) {
   const Tensor nan = floats({}, {std::numeric_limits<double>::quiet_NaN()});
-  EXPECT_TRUE(std::isinf(errors_by_node(nan, floats({}, {2})).at("scaling")));
-  EXPECT_EQ(errors_by_node(nan, nan).at("scaling"), 0);
+  EXPECT_TRUE(std::isinf(errors_by_node(nan, floats({}, {2})).at("scaling").error));
+  EXPECT_EQ(errors_by_node(nan, nan).at("scaling").error, 0);
 }
 
 TEST(ComparePlans, RefusesAPlainPlanThatReusesMemory) {
@@ -135,7 +139,7 @@ TEST(ComparePlans, RaisesNoFalseAlarmOnRandomGraphs) {
     for (const Tensor& input : inputs) copies.push_back(clone(input));
     for (const Difference& each :
          compare_plans(plan_of(param, copies), plan_of(param, copies, false), copies, context())) {
-      EXPECT_EQ(each.error, 0) << "seed " << seed << ", node " << each.node;
+      EXPECT_EQ(each.error + each.total_error, 0) << "seed " << seed << ", node " << each.node;
       ++compared;
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) EXPECT_TRUE(same_bits(copies[i], inputs[i]));

@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import atb
+from bench import onnx_models
 
 FAULTY = Path(atb.__file__).parents[2] / "plugins" / "libfaulty.so"
 RANDOM = np.random.default_rng(0)
@@ -111,6 +112,14 @@ def test_onnx_compiles_to_smaller_weights():
     assert_allclose(np.load("y.npy"), Y, atol=0.05 * np.abs(Y).max())
 
 
+def test_text_compiles():
+    text = 'inputs: "x" outputs: "y" nodes { op: "Softmax" inputs: "x" outputs: "y" }'
+    Path("graph.txtpb").write_text(text)
+    command("compile graph.txtpb -o graph.atb")
+    command("run graph.atb -i x.npy -o y.npy")
+    assert_allclose(np.load("y.npy"), np.exp(X) / np.exp(X).sum(-1, keepdims=True), rtol=1e-5)
+
+
 def test_an_encoder_compiles_with_its_tokeniser(tiny_bert):
     command("compile --output bert.atb", tiny_bert)
     assert command("embed bert.atb cat").stdout == command("embed", tiny_bert, "cat").stdout
@@ -188,9 +197,17 @@ def test_verify_names_the_node_that_wrongly_claims_to_work_in_place():
 
 
 def test_verify_shows_where_onnx_loses_precision_to_smaller_weights():
-    assert "the largest error is 0.0" in command("verify mlp.onnx --weights int8").stdout
+    passed = command("verify mlp.onnx --weights int8").stdout
+    assert "the largest error is 0.0" in passed
+    assert "output 'y' is off by 0.0" in passed
     result = command("verify mlp.onnx --weights int8 --tolerance 1e-4", status=1)
     assert "diverges: 'hidden'" in result.stdout
+
+
+@pytest.mark.parametrize("file", ["model", "model_quantized"])
+def test_verify_passes_a_published_transformer(file):
+    printed = command("verify", onnx_models.published(onnx_models.MINILM, file)).stdout
+    assert int(re.search(r"(\d+) tensors compared", printed)[1]) > 30
 
 
 def test_profile_lists_each_step_and_writes_a_trace():

@@ -44,7 +44,11 @@ com.microsoft's `MatMulNBits` is supported too; ONNX has no tests for it.
 
 
 def as_array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    return (
+        onnx.numpy_helper.to_array(value)
+        if isinstance(value, onnx.TensorProto)
+        else np.asarray(value)
+    )
 
 
 def to_atb(array):
@@ -107,7 +111,9 @@ def run_all():
             elif len(case.model.graph.node) == 1:
                 causes[types.pop()][cause] += 1
 
-    page = INTRODUCTION.format(version=onnx.__version__, total=len(cases), passed=count, refused=len(cases) - count)
+    page = INTRODUCTION.format(
+        version=onnx.__version__, total=len(cases), passed=count, refused=len(cases) - count
+    )
     missing = sorted(name for name in causes if "missing operator" in causes[name])
     for name in sorted({*passed, *causes} - {*missing}):
         refused = "; ".join(f"{cause} ({n})" for cause, n in sorted(causes[name].items()))
