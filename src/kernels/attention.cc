@@ -119,6 +119,52 @@ HWY_INLINE void for_strips(const Kernel& kernel, std::int64_t count, std::int64_
   }
 }
 
+void transpose(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride,
+               std::int64_t from_rows, std::int64_t from_cols) {
+  static const CopyKernel kCopy = copy_kernel(kIsa, sizeof(float));
+  if (from_cols == 0 || from_rows == 0) return;
+  kCopy({reinterpret_cast<const std::byte*>(from), 1, from_stride, reinterpret_cast<std::byte*>(to),
+         to_stride, 1, from_cols, from_rows});
+}
+
+bool is_all_zeros(Rows<const float> bias, std::int64_t rows, std::int64_t keys) {
+  const std::int64_t whole = keys / kLanes * kLanes;
+  for (std::int64_t i = 0; i < rows; ++i) {
+    const float* const row = bias.data + i * bias.stride;
+    Floats bits = hn::Zero(kF);
+    for (std::int64_t j = 0; j < whole; j += kLanes) bits = hn::Or(bits, hn::LoadU(kF, row + j));
+    if (!hn::AllTrue(kF, hn::Eq(bits, hn::Zero(kF)))) return false;
+    if (std::any_of(row + whole, row + keys, [](float x) { return x != 0; })) return false;
+  }
+  return true;
+}
+
+/// Adds a float mask that starts at `bias`. Exported models have one in every layer, mostly zeros.
+void add_bias(const AttentionMask& mask, const float* bias, std::int64_t queries, std::int64_t keys,
+              float* scores) {
+  const Rows<const float> rows{bias, mask.query_stride};
+  if (mask.key_stride == 1 && is_all_zeros(rows, mask.query_stride == 0 ? 1 : queries, keys))
+    return;
+  HWY_ALIGN float turned[kKeyBlock * kWidth];
+  if (queries < kWidth) std::fill_n(turned, keys * kWidth, 0.0F);
+  if (mask.key_stride == 1 && mask.query_stride != 0) {
+    transpose(bias, mask.query_stride, turned, kWidth, queries, keys);
+  } else {
+    for (std::int64_t j = 0; j < keys; ++j) {
+      const float* const column = bias + j * mask.key_stride;
+      if (mask.query_stride == 0) {
+        std::fill_n(turned + j * kWidth, kWidth, *column);
+      } else {
+        for (std::int64_t i = 0; i < queries; ++i)
+          turned[j * kWidth + i] = column[i * mask.query_stride];
+      }
+    }
+  }
+  for (std::int64_t i = 0; i < keys * kWidth; i += kLanes) {
+    hn::Store(hn::Add(hn::Load(kF, scores + i), hn::Load(kF, turned + i)), kF, scores + i);
+  }
+}
+
 void apply_hook(const AttentionTile& t, std::int64_t query, std::int64_t key, std::int64_t keys,
                 float* scores) {
   const auto head = static_cast<float>(t.head);
@@ -135,20 +181,17 @@ void apply_hook(const AttentionTile& t, std::int64_t query, std::int64_t key, st
 void apply_masks(const AttentionTile& t, std::int64_t query, std::int64_t queries, std::int64_t key,
                  std::int64_t keys, float* scores) {
   const AttentionMask& mask = t.mask;
-  if (mask.data != nullptr) {
-    for (std::int64_t j = 0; j < keys; ++j) {
-      float* const row = scores + j * kWidth;
-      const std::int64_t start = query * mask.query_stride + (key + j) * mask.key_stride;
-      if (mask.is_bool) {
-        const auto* const attends = static_cast<const std::uint8_t*>(mask.data) + start;
-        if (mask.query_stride == 0 && *attends != 0) continue;
-        for (std::int64_t i = 0; i < queries; ++i) {
-          row[i] = attends[i * mask.query_stride] != 0 ? row[i] : -kInfinity;
-        }
-      } else {
-        const auto* const bias = static_cast<const float*>(mask.data) + start;
-        for (std::int64_t i = 0; i < queries; ++i) row[i] += bias[i * mask.query_stride];
-      }
+  const std::int64_t start = query * mask.query_stride + key * mask.key_stride;
+  if (mask.data != nullptr && !mask.is_bool) {
+    add_bias(mask, static_cast<const float*>(mask.data) + start, queries, keys, scores);
+  }
+  for (std::int64_t j = 0; j < keys && mask.data != nullptr && mask.is_bool; ++j) {
+    float* const row = scores + j * kWidth;
+    const auto* const attends =
+        static_cast<const std::uint8_t*>(mask.data) + start + j * mask.key_stride;
+    if (mask.query_stride == 0 && *attends != 0) continue;
+    for (std::int64_t i = 0; i < queries; ++i) {
+      row[i] = attends[i * mask.query_stride] != 0 ? row[i] : -kInfinity;
     }
   }
   for (std::int64_t j = std::max<std::int64_t>(t.visible + query - key, 0); j < keys; ++j) {
@@ -192,14 +235,6 @@ HWY_INLINE void update_softmax(const Panel& panel, float* scores, std::int64_t k
     hn::Store(hn::MulAdd(hn::Load(kF, total), hn::Load(kF, correction + v * kLanes), sum[v]), kF,
               total);
   }
-}
-
-void transpose(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride,
-               std::int64_t from_rows, std::int64_t from_cols) {
-  static const CopyKernel kCopy = copy_kernel(kIsa, sizeof(float));
-  if (from_cols == 0 || from_rows == 0) return;
-  kCopy({reinterpret_cast<const std::byte*>(from), 1, from_stride, reinterpret_cast<std::byte*>(to),
-         to_stride, 1, from_cols, from_rows});
 }
 
 /// Asks for what follows `count` rows of `size` floats in memory. That is usually the next head's

@@ -27,21 +27,33 @@ HWY_INLINE Floats shift_for(Floats greatest) {
   return hn::IfThenZeroElse(hn::Eq(greatest, hn::Set(kF, Greatest::kIdentity)), greatest);
 }
 
-/// Returns exp(x − shift). Softmax keeps it in y for `finish`.
+/// Returns exp(x − shift), which softmax keeps in y for `finish`. For kLog the terms of exactly 1
+/// are left to `one_at_peak`, since a sum with them would round away all that is much smaller.
 template <bool kLog, class Lanes>
 HWY_INLINE Floats term(const float* x, float* y, Floats shift, Lanes lanes) {
-  const Floats e = exp_nonpositive(hn::Sub(lanes.load(x), shift));
-  if constexpr (!kLog) lanes.store(e, y);
+  const Floats below = hn::Sub(lanes.load(x), shift);
+  const Floats e = exp_nonpositive(below);
+  if constexpr (kLog) return hn::IfThenZeroElse(hn::Eq(below, hn::Zero(kF)), e);
+  lanes.store(e, y);
   return e;
 }
 
-/// The factor, or for kLog the amount to subtract, given the sum of the terms. The greatest term is
-/// 1, so the sum is 0 only for a line of −∞, which is then left as it is.
-template <bool kLog>
-HWY_INLINE Floats normaliser(Floats sum) {
+HWY_INLINE Floats one_at_peak(Floats x, Floats shift) {
+  return hn::IfThenElseZero(hn::Eq(x, shift), splat(1.0F));
+}
+
+// The greatest term is 1, so the sum is 0 only for a line of −∞, which is then left as it is.
+
+HWY_INLINE Floats factor_for(Floats sum) {
   const Floats one = splat(1.0F);
-  const Floats positive = hn::IfThenElse(hn::Eq(sum, hn::Zero(kF)), one, sum);
-  return kLog ? log(positive) : hn::Div(one, positive);
+  return hn::Div(one, hn::IfThenElse(hn::Eq(sum, hn::Zero(kF)), one, sum));
+}
+
+/// log(peaks + rest), with what rounding takes from that sum put back.
+HWY_INLINE Floats logarithm_for(Floats peaks, Floats rest) {
+  const Floats whole = hn::Max(peaks, splat(1.0F));
+  const Floats sum = hn::Add(whole, rest);
+  return hn::Add(log(sum), hn::Div(hn::Sub(rest, hn::Sub(sum, whole)), sum));
 }
 
 template <bool kLog, class Lanes>
@@ -56,7 +68,12 @@ void softmax_row(const float* x, float* y, std::int64_t length) {
   const auto add = [=](Floats so_far, std::int64_t i, auto lanes) HWY_ATTR {
     return hn::Add(so_far, term<kLog>(x + i, y + i, splat(shift), lanes));
   };
-  const Floats by = normaliser<kLog>(hn::Set(kF, fold_row<Sum>(0, length, add)));
+  const auto count = [=](Floats so_far, std::int64_t i, auto lanes) HWY_ATTR {
+    return hn::Add(so_far, one_at_peak(lanes.load(x + i), splat(shift)));
+  };
+  const Floats sum = splat(fold_row<Sum>(0, length, add));
+  const Floats by =
+      kLog ? logarithm_for(splat(fold_row<Sum>(0, length, count)), sum) : factor_for(sum);
   for_each_vector(length, [&](std::int64_t i, auto lanes)
                               HWY_ATTR { finish<kLog>(x + i, y + i, splat(shift), by, lanes); });
 }
@@ -76,8 +93,16 @@ void softmax_strip(const Lines lines, const float* x, float* y) {
   };
   HWY_ALIGN float by[kStrip];
   fold_columns<Sum>(0, lines.length, width, add, by);
+  const auto count = [=, &shifts](Floats so_far, std::int64_t i, std::int64_t c,
+                                  auto lanes) HWY_ATTR {
+    return hn::Add(so_far,
+                   one_at_peak(lanes.load(x + i * lines.x_stride + c), hn::Load(kF, shifts + c)));
+  };
+  HWY_ALIGN float peaks[kStrip];
+  if constexpr (kLog) fold_columns<Sum>(0, lines.length, width, count, peaks);
   for (std::int64_t c = 0; c < width; c += kLanes) {
-    hn::Store(normaliser<kLog>(hn::Load(kF, by + c)), kF, by + c);
+    const Floats sum = hn::Load(kF, by + c);
+    hn::Store(kLog ? logarithm_for(hn::Load(kF, peaks + c), sum) : factor_for(sum), kF, by + c);
   }
   for (std::int64_t i = 0; i < lines.length; ++i) {
     for_each_vector(width, [&](std::int64_t c, auto lanes) HWY_ATTR {

@@ -42,7 +42,7 @@ Results dynamic_quantize(SourceNode& n) {
   const Var least = apply(Op::kMin, reduce(ReduceOp::kMin, x, {}, false), 0);
   const Var spread = apply(Op::kMax, reduce(ReduceOp::kMax, x, {}, false), 0) - least;
   const Var one = scalar(n.net(), x.dtype(), 1);
-  const Var scale = apply(Op::kDiv, where(apply(Op::kEqual, spread, 0), one, spread), 255);
+  const Var scale = where(apply(Op::kEqual, spread, 0), one, apply(Op::kDiv, spread, 255));
   const Var zero = cast(apply(Op::kRound, {apply(Op::kNeg, {least}) / scale}), DataType::kU8);
   return Vars{quantize(x, scale, zero, {.to = DataType::kU8}), scale, zero};
 }

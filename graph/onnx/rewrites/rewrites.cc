@@ -6,8 +6,9 @@ namespace atb::graph::onnx {
 
 void rewrite(Net& net) {
   // Each of the later ones needs what an earlier one leaves.
-  for (const auto look_at : {unflatten_gemm, keep_integers, recover_activation, recover_norm,
-                             recover_rope, recover_attention, recover_gated_linear}) {
+  for (const auto look_at :
+       {unflatten_gemm, keep_integers, recover_activation, recover_norm, recover_rope,
+        recover_softmax, recover_attention, recover_gated_linear}) {
     net.count_readers();
     const std::size_t count = net.nodes().size();
     for (std::size_t i = 0; i < count; ++i) {

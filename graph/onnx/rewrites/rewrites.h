@@ -19,6 +19,8 @@ void rewrite(Net& net);
 void recover_activation(Var gate);
 /// From the mean of squares in LayerNorm or RmsNorm.
 void recover_norm(Var mean);
+/// From the quotient in Softmax, or the difference in its logarithm.
+void recover_softmax(Var result);
 /// From the sum in x·cos + rotate_half(x)·sin.
 void recover_rope(Var sum);
 /// From the product of probabilities and values.
