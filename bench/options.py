@@ -13,6 +13,7 @@ SUITES = (
     "int8",
     "decoder",
     "onnx",
+    "files",
     "gemm",
     "kernels",
     "streaming",

@@ -1,6 +1,7 @@
 // Graphs to and from the description in an .atb file.
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -27,14 +28,15 @@ class AtbWriter {
 
  private:
   void add_constant(const Tensor& tensor, proto::Constant& to);
+  std::string_view bytes_of(const Tensor& tensor);
   int position_of(const runtime::Operator& op);
 
   proto::File description_;
   ContainerWriter container_;
   /// Positions in the description's operators, by their bytes.
   std::map<std::string, int> operators_;
-  /// Copies of the constants that have gaps.
-  std::vector<Tensor> copies_;
+  /// The constants that have gaps, with zeros in those.
+  std::deque<std::string> copies_;
 };
 
 class AtbReader {

@@ -1,4 +1,5 @@
-#include "atb/infer_op_params.h"
+#include <cstring>
+
 #include "core/shapes.h"
 #include "graph/graph_operation.h"
 #include "graph/io/atb_file.h"
@@ -44,20 +45,33 @@ void AtbWriter::write(const std::filesystem::path& path) const {
 }
 
 void AtbWriter::add_constant(const Tensor& tensor, proto::Constant& to) {
-  const auto [first, last] =
-      core::byte_range(tensor.dtype(), tensor.shape(), tensor.strides(), tensor.layout());
-  if (last - first > core::checked_bytes(tensor.dtype(), tensor.shape(), tensor.layout())) {
-    // What lies in the gaps is not the graph's to give away.
-    const auto copy = make_operation(ExpandParam{});
-    add_constant(copies_.emplace_back(copy->run({tensor}, Context({.threads = 1}))[0]), to);
-    return;
-  }
   to.set_dtype(std::string(to_string(tensor.dtype())));
   to.set_layout(std::string(to_string(tensor.layout())));
   for (const std::int64_t size : tensor.shape()) to.add_shape(size);
   for (const std::int64_t stride : tensor.strides()) to.add_strides(stride);
-  to.set_offset(container_.add(
-      {static_cast<const char*>(tensor.data()) + first, static_cast<std::size_t>(last - first)}));
+  to.set_offset(container_.add(bytes_of(tensor)));
+}
+
+// Strides decide steps, so gaps stay. What lies in them is not the graph's to give away.
+std::string_view AtbWriter::bytes_of(const Tensor& tensor) {
+  const auto [first, last] =
+      core::byte_range(tensor.dtype(), tensor.shape(), tensor.strides(), tensor.layout());
+  const auto* data = static_cast<const char*>(tensor.data());
+  const auto span = static_cast<std::size_t>(last - first);
+  Dims distinct = tensor.shape();
+  for (std::size_t axis = 0; axis < tensor.strides().size(); ++axis) {
+    if (tensor.strides()[axis] == 0) distinct[axis] = 1;
+  }
+  if (last - first <= core::checked_bytes(tensor.dtype(), distinct, tensor.layout())) {
+    return {data + first, span};
+  }
+  std::string& copy = copies_.emplace_back(span, '\0');
+  for (std::int64_t i = 0; i < core::element_count(distinct); ++i) {
+    const std::int64_t at =
+        core::offset_of(i, distinct, tensor.strides()) * core::element_bytes(tensor.dtype());
+    std::memcpy(copy.data() + (at - first), data + at, size_of(tensor.dtype()));
+  }
+  return copy;
 }
 
 int AtbWriter::position_of(const runtime::Operator& op) {
