@@ -92,7 +92,7 @@ struct Run {
         found.push_back({tensor, step});
       }
     }
-    std::ranges::stable_sort(found, {}, &Result::step);
+    std::ranges::sort(found, {}, [](const Result& r) { return std::pair(r.step, r.tensor); });
     return found;
   }
 
