@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "core/fail.h"
@@ -73,7 +74,7 @@ class Collector {
   }
 
   // Grows the tensor to hold the view, and takes the view's shape if that is all of it.
-  static void extend(PlanTensor& tensor, const Value& view) {
+  void extend(PlanTensor& tensor, const Value& view) {
     const auto end = static_cast<std::size_t>(
         view.offset_bytes +
         core::byte_range(view.dtype, view.shape, view.strides, view.layout).last);
@@ -82,9 +83,10 @@ class Collector {
     const bool is_all = end == tensor.bytes && view.offset_bytes == 0 &&
                         view.dtype == tensor.dtype &&
                         (view.layout != Layout::kStrided || view.is_contiguous());
-    if (is_all && (grows || tensor.shape.size() == 1)) {
+    if (is_all && (shapeless_.erase(view.storage) > 0 || grows)) {
       tensor.shape = view.shape;
     } else if (grows) {
+      shapeless_.insert(view.storage);
       tensor.shape = {static_cast<std::int64_t>(end / size_of(tensor.dtype))};
     }
   }
@@ -105,6 +107,7 @@ class Collector {
   const PlanData& plan_;
   Contents contents_;
   std::unordered_map<std::int32_t, std::size_t> by_storage_;
+  std::unordered_set<std::int32_t> shapeless_;  // No view so far is all of it.
 };
 
 }  // namespace
