@@ -34,18 +34,11 @@ Ints in_order(std::size_t rank) {
 }
 
 // PyTorch turns a stack of matrices by merging its leading axes, transposing, and splitting them
-// again. Merging would copy a view, so this finds the stack.
-Var turned_stack(Var x, const Sizes& shape) {
+// again. Merging would copy a view, so it is better to transpose last.
+bool splits_turned_stack(Var x, const Sizes& shape) {
   const auto* turn = x.from<TransposeParam>();
-  if (turn == nullptr || turn->perm != Ints{0, 2, 1} || x[0].from<ReshapeParam>() == nullptr)
-    return {};
-  const Var stack = x[0][0];
-  if (!stack->shape || stack.rank() < 2) return {};
-  Sizes turned = stack.shape();
-  std::swap(turned.back(), turned[turned.size() - 2]);
-  return are_same(turned, shape) && x.size(1).is(stack.size(-1)) && x.size(2).is(stack.size(-2))
-             ? stack
-             : Var();
+  return turn != nullptr && turn->perm == Ints{0, 2, 1} && x[0].from<ReshapeParam>() != nullptr &&
+         shape.size() > 2 && are_same(std::span(shape).last(2), std::span(x.shape()).last(2));
 }
 
 // `shape` as ReshapeParam's, which spares `setup` a list to work out.
@@ -66,6 +59,27 @@ std::optional<Ints> as_param(Var x, const Sizes& shape) {
     }
   }
   return param;
+}
+
+Var add_reshape(Var x, Sizes shape) {
+  Net& net = x.net();
+  Sizes result = shape;
+  const auto open =
+      static_cast<std::size_t>(std::ranges::find_if(shape, &Size::is_unknown) - shape.begin());
+  if (open < shape.size() && x->shape) {
+    result[open] = 1;
+    result[open] =
+        net.symbols().over(net.symbols().product(x.shape()), net.symbols().product(result));
+    if (result[open].is_number()) shape = result;
+  }
+  if (x->shape && are_same(x.shape(), result)) return x;
+  if (x.from<ReshapeParam>() != nullptr) x = x[0];
+  if (x->shape && are_same(x.shape(), result)) return x;
+
+  const Kind kind = same_elements(x, result);
+  if (const auto param = as_param(x, shape)) return net.add(ReshapeParam{*param}, {x}, kind);
+  std::ranges::replace(shape, Size(), Size(-1));
+  return net.add(ReshapeParam{.allow_zero = true}, {x, net.list(shape)}, kind);
 }
 
 // The first position and the count of x[start:end:step].
@@ -119,25 +133,9 @@ Var swap_axes(Var x, std::int64_t a, std::int64_t b) {
 }
 
 Var reshape(Var x, Sizes shape) {
-  Net& net = x.net();
-  Sizes result = shape;
-  const auto open =
-      static_cast<std::size_t>(std::ranges::find_if(shape, &Size::is_unknown) - shape.begin());
-  if (open < shape.size() && x->shape) {
-    result[open] = 1;
-    result[open] =
-        net.symbols().over(net.symbols().product(x.shape()), net.symbols().product(result));
-    if (result[open].is_number()) shape = result;
-  }
-  if (x->shape && are_same(x.shape(), result)) return x;
-  if (x.from<ReshapeParam>() != nullptr) x = x[0];
-  if (x->shape && are_same(x.shape(), result)) return x;
-  if (const Var stack = turned_stack(x, result)) return swap_axes(stack, -1, -2);
-
-  const Kind kind = same_elements(x, result);
-  if (const auto param = as_param(x, shape)) return net.add(ReshapeParam{*param}, {x}, kind);
-  std::ranges::replace(shape, Size(), Size(-1));
-  return net.add(ReshapeParam{.allow_zero = true}, {x, net.list(shape)}, kind);
+  if (!splits_turned_stack(x, shape)) return add_reshape(x, std::move(shape));
+  std::swap(shape.back(), shape[shape.size() - 2]);
+  return swap_axes(add_reshape(x[0], std::move(shape)), -1, -2);
 }
 
 Var reshape(Var x, Var shape, bool allow_zero) {

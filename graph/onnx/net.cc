@@ -112,6 +112,8 @@ Vars Net::add(std::shared_ptr<const Operation> operation, Vars inputs,
     bool folds = !op.has_effect() && std::ranges::all_of(inputs, [](Var x) {
       return !x || (x->constant.defined() && x->constant.size() <= kMaxFolded);
     });
+    // keep_integers looks for it.
+    folds = folds && runtime::param_of<DequantizeParam>(op) == nullptr;
     for (std::size_t i = 0; i < descs.size(); ++i) {
       exact[i] = {descs[i].dtype, sizes_of(descs[i].shape), kinds[i].entries};
       folds = folds && core::element_count(descs[i].shape) <= kMaxFolded;

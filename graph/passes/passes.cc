@@ -21,8 +21,12 @@ void write_texts(Program& program) {
   Graph& graph = program.graph;
   for (const Node& node : graph.nodes) program.wheres.push_back(where(node));
   for (Stage& stage : program.stages) {
+    const Node* previous = nullptr;
     for (const NodeId id : stage.members) {
       const Node& node = graph.nodes[id];
+      // The nodes that an importer made of one share its name.
+      if (previous != nullptr && previous->name == node.name) continue;
+      previous = &node;
       if (!stage.covers.empty()) stage.covers += " + ";
       stage.covers += node.name + node.also;
     }

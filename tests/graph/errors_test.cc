@@ -100,12 +100,12 @@ TEST(GraphErrors, APackedWeightCannotBeAnOutput) {
                       {"graph output 'w'", "packed"}));
 }
 
-TEST(GraphErrors, AShapeComputedFromAnInputIsRefused) {
-  EXPECT_TRUE(refused(
-      {.inputs = {"x", "half"},
-       .outputs = {"y"},
-       .nodes = {{kAdd, {"half", "half"}, {"shape"}}, {ReshapeParam{}, {"x", "shape"}, {"y"}}}},
-      {"node 'y' (Reshape)", "'shape' decides a shape"}, ErrorCode::kUnsupported));
+TEST(GraphErrors, AShapeComputedFromAnUpdateIsRefused) {
+  EXPECT_TRUE(refused({.inputs = {"x", "sizes", "i", "rows"},
+                       .outputs = {"y"},
+                       .nodes = {{kUpdate, {"sizes", "i", "rows"}, {"shape"}},
+                                 {ReshapeParam{}, {"x", "shape"}, {"y"}}}},
+                      {"node 'shape' (UpdateRows)", "decides a shape"}, ErrorCode::kUnsupported));
 }
 
 TEST(GraphErrors, AnUpdateMustHaveOneMeaning) {

@@ -138,6 +138,23 @@ Outputs attention(const AttentionParam& param, const Inputs& in) {
   return {within(in[0].dtype(), shape, y)};
 }
 
+/// A padded batch, as the unpadded sequences that it stands for.
+Outputs padded(const AttentionParam& param, const Inputs& in) {
+  std::int64_t count = in[5].rank() == 4 ? in[5].shape()[0] : 1;
+  for (const int i : {0, 1, 2}) count = in[i].shape()[0] == 1 ? count : in[i].shape()[0];
+  Inputs flat = in;
+  for (const int i : {0, 1, 2}) {
+    const Dims& shape = in[i].shape();
+    // A single sequence's elements repeat.
+    flat[i] =
+        from_doubles(in[i].dtype(), {count * shape[1], shape[2], shape[3]}, to_doubles(in[i]));
+  }
+  for (const int i : {0, 1}) flat[3 + i] = offsets_of(Integers(count, in[i].shape()[1]));
+  Outputs y = attention(param, flat);
+  y[0].desc.shape = {count, in[0].shape()[1], in[0].shape()[2], in[2].shape()[3]};
+  return y;
+}
+
 struct Shape {
   Integers lengths{};
   /// Empty means the same as `lengths`, without kv_offsets.
@@ -267,6 +284,30 @@ void add_extremes(Table& t) {
   t.add(attention, {}, inputs_for(t, {.lengths = {5}}, t.random_with({5, 5}, 7, kNan)));
 }
 
+void add_padded(Table& t) {
+  const auto add = [&](const Dims& q, const Dims& kv, const Tensor& mask = {}) {
+    for (const bool causal : {false, true}) {
+      t.add(padded, {.causal = causal},
+            {t.random(q), t.random(kv), t.random(kv), Tensor(), Tensor(), mask});
+    }
+  };
+  add({3, 5, 4, 8}, {3, 7, 2, 8});
+  add({2, 70, 2, 8}, {2, 90, 2, 8}, t.random({2, 1, 70, 90}));
+  add({2, 70, 2, 8}, {2, 90, 2, 8}, from_doubles(kF32, {70, 90}, {0}));
+  add({2, 9, 2, 8}, {1, 70, 1, 8}, from_doubles(kF32, {2, 1, 1, 70}, {0, 0, -kInf}));
+  add({1, 3, 2, 8}, {1, 3, 2, 8}, from_doubles(kBool, {4, 1, 1, 3}, {1, 0, 1, 1, 1}));
+  add({0, 3, 2, 8}, {0, 3, 2, 8});
+  add({2, 0, 2, 8}, {2, 3, 2, 8});
+  add({2, 3, 2, 8}, {2, 0, 2, 8});
+
+  const AttentionParam plain;
+  const Tensor x = t.random({2, 6, 4, 8});
+  t.refuse(plain, {x, x, t.random({12, 4, 8})}, {"'v'", "four axes"});
+  t.refuse(plain, {x, t.random({3, 6, 4, 8}), x}, {"'k'", "1 or 2 sequences"});
+  t.refuse(plain, {x, x, x, offsets_of({6, 6})}, {"no offsets"});
+  t.refuse(plain, {x, x, x, Tensor(), Tensor(), t.random({7, 6})}, {"mask", "[2, 4, 6, 6]"});
+}
+
 void add_bad_calls(Table& t) {
   const AttentionParam plain;
   const Tensor x = t.random({6, 4, 8});
@@ -301,6 +342,7 @@ void fill(Table& t) {
   add_masks(t);
   add_hooks(t);
   add_extremes(t);
+  add_padded(t);
   add_bad_calls(t);
 }
 
