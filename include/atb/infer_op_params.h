@@ -102,6 +102,8 @@ enum class WindowOp : std::uint8_t {
 };
 
 /// Pools a window that slides over 1 to 3 spatial axes. x [N, C, ...] → y [N, C, ...] of x's type.
+/// A window that is all padding gives the lowest value, or for kMean NaN. It has at most 65,536
+/// elements, or 8 times as many as a channel of x.
 struct WindowPoolParam {
   static constexpr std::string_view kType = "WindowPool";
   WindowOp op = WindowOp::kMax;
@@ -490,7 +492,7 @@ enum class PadMode : std::uint8_t {
 /// The inputs pads and axes replace their params.
 struct PadParam {
   static constexpr std::string_view kType = "Pad";
-  /// Before each of `axes`, and then after each. A negative one removes elements.
+  /// Before each of `axes`, and then after each. A negative one removes elements. Empty means none.
   std::vector<std::int64_t> pads{};
   std::vector<std::int64_t> axes{};  ///< Empty means all.
   PadMode mode = PadMode::kConstant;
