@@ -1,8 +1,8 @@
 #include "graph/onnx/convert.h"
 
 #include <algorithm>
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <set>
-#include <unordered_map>
 
 #include "graph/ir.h"
 #include "graph/onnx/source_node.h"
@@ -72,7 +72,7 @@ struct Scope {
   int depth = 0;
   // What the function was called with.
   std::map<std::string_view, const pb::Attribute*> arguments{};
-  std::unordered_map<std::string_view, Var> tensors{};
+  boost::unordered_flat_map<std::string_view, Var> tensors{};
 
   Var find(const std::string& name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {

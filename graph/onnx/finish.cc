@@ -1,7 +1,7 @@
 // From a Net to a GraphParam, in which every tensor needs a name of its own.
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include "core/fail.h"
 #include "graph/onnx/net.h"
@@ -23,16 +23,16 @@ class Names {
   bool reserve(const std::string& name) { return taken_.insert(name).second; }
 
   // The model's name if it has one and that is free, or else `stem` with a number.
-  const std::string& of(Var value, const std::string& stem) {
+  std::string of(Var value, const std::string& stem) {
     claim(value, value->name);
     while (!names_.contains(value.get())) claim(value, core::cat(stem, ":", ++numbers_[stem]));
     return names_[value.get()];
   }
 
  private:
-  std::unordered_map<const Fact*, std::string> names_;
-  std::unordered_set<std::string> taken_;
-  std::unordered_map<std::string, std::size_t> numbers_;
+  boost::unordered_flat_map<const Fact*, std::string> names_;
+  boost::unordered_flat_set<std::string> taken_;
+  boost::unordered_flat_map<std::string, std::size_t> numbers_;
 };
 
 }  // namespace
@@ -43,7 +43,7 @@ GraphParam Net::finish() {
   Names names;
   const auto name_of = [&](Var value, const std::string& stem) {
     if (!value) return std::string();
-    const std::string& name = names.of(value, stem);
+    std::string name = names.of(value, stem);
     if (value->constant.defined())
       param.constants.emplace(name, std::exchange(value->constant, {}));
     return name;

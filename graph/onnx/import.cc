@@ -40,7 +40,8 @@ GraphParam import_model(const std::filesystem::path& path, bool optimize) {
   const core::DefaultFloatMode mode;
   Net net;
   {
-    proto::onnx::Model model;
+    google::protobuf::Arena arena;
+    auto& model = *proto::onnx::Model::default_instance().New(&arena);
     parse(path, model);
     TensorReader tensors(path);
     convert_model(model, tensors, net);

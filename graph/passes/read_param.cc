@@ -1,5 +1,5 @@
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 
 #include "core/fail.h"
@@ -142,7 +142,7 @@ class Reader {
   }
 
   Graph graph_;
-  std::unordered_map<std::string_view, TensorId> ids_;
+  boost::unordered_flat_map<std::string_view, TensorId> ids_;
   std::vector<NodeId> writers_;
 };
 

@@ -4,25 +4,33 @@
 
 namespace atb::graph::onnx {
 
-void rewrite(Net& net) {
-  // Each of the later ones needs what an earlier one leaves.
-  for (const auto look_at :
-       {unflatten_gemm, keep_integers, recover_activation, recover_norm, recover_rope,
-        recover_softmax, recover_attention, recover_gated_linear}) {
-    net.count_readers();
-    const std::size_t count = net.nodes().size();
-    for (std::size_t i = 0; i < count; ++i) {
-      const NetNode& node = net.nodes()[i];
-      if (node.outputs.size() != 1 || node.outputs[0]->writer != &node ||
-          node.outputs[0]->readers == 0)
-        continue;
-      try {
-        look_at(node.outputs[0]);
-      } catch (const Error& error) {
-        core::rethrow_at("node " + core::quote(node.name), error);
+namespace {
+
+// One walk serves several rewrites, since in a large model most of the time goes on cache misses.
+void sweep(Net& net, std::initializer_list<void (*)(Var)> rewrites) {
+  net.count_readers();
+  const std::size_t count = net.nodes().size();
+  for (std::size_t i = 0; i < count; ++i) {
+    const NetNode& node = net.nodes()[i];
+    if (node.outputs.size() != 1) continue;
+    const Var output = node.outputs[0];
+    try {
+      for (const auto look_at : rewrites) {
+        if (output->writer == &node && output->readers > 0) look_at(output);
       }
+    } catch (const Error& error) {
+      core::rethrow_at("node " + core::quote(node.name), error);
     }
   }
+}
+
+}  // namespace
+
+void rewrite(Net& net) {
+  sweep(net, {unflatten_gemm, keep_integers, recover_activation, recover_norm, recover_rope,
+              recover_softmax});
+  // These look for what the others leave.
+  sweep(net, {recover_attention, recover_gated_linear});
 }
 
 Var Match::take(Var inner) {
