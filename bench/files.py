@@ -167,9 +167,8 @@ def files(track: Track) -> None:
                 cells += [duration(theirs.median), ratio(theirs, ours, ".1f"), reached]
             times.row(name, *cells)
             for kind, file in paths.items():
-                memory.append(
-                    (name, kind, *(_run(kind, file, folder, track, n)[1] for n in (1, 2)))
-                )
+                one, two = (_run(kind, file, folder, track, count)[1] for count in (1, 2))
+                memory.append((name, kind, one, two))
 
     table = Table(
         f"What a model adds to the proportional set size, {on_threads(track.threads)}",

@@ -63,6 +63,7 @@ class Reader {
     for (const Item* item : fields.all("constants")) {
       const Fields constant(*item, {"name", "dtype", "shape", "values"});
       const std::string name = to_name(constant.required("name"));
+      if (name.empty()) item->fail("a constant needs a name");
       if (!param.constants.emplace(name, to_tensor(constant)).second) {
         item->fail("constant ", quote(name), " is defined twice");
       }

@@ -26,13 +26,16 @@ class FirstError final : public google::protobuf::io::ErrorCollector {
   std::optional<Item> error;
 };
 
-// "\/" is the one escape of JSON that protobuf lacks.
-std::string without_escaped_slashes(std::string_view text) {
+// Protobuf lacks JSON's escape "\/", and ends no line at a CR alone.
+std::string for_tokenizer(std::string_view text) {
   std::string plain;
   plain.reserve(text.size());
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\\' && i + 1 < text.size() && text[++i] != '/') plain += '\\';
-    plain += text[i];
+  for (; !text.empty(); text.remove_prefix(1)) {
+    if (text.starts_with("\\\\")) plain += '\\';
+    if (text.starts_with("\\\\") || text.starts_with("\\/") || text.starts_with("\r\n")) {
+      text.remove_prefix(1);
+    }
+    plain += text[0] == '\r' ? '\n' : text[0];
   }
   return plain;
 }
@@ -40,7 +43,7 @@ std::string without_escaped_slashes(std::string_view text) {
 class Parser {
  public:
   explicit Parser(std::string_view text)
-      : text_(without_escaped_slashes(text)),
+      : text_(for_tokenizer(text)),
         stream_(text_.data(), static_cast<int>(text_.size())),
         tokens_(&stream_, &errors_) {
     tokens_.set_comment_style(Tokenizer::SH_COMMENT_STYLE);

@@ -3,6 +3,7 @@
 #include <google/protobuf/io/tokenizer.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -44,17 +45,6 @@ bool to_flag(const Item& item) {
   refuse_value(item, "true or false");
 }
 
-std::int64_t to_integer(const Item& item) {
-  const bool negative = item.text.starts_with('-');
-  const std::uint64_t most = (std::uint64_t{1} << 63) - (negative ? 0 : 1);
-  std::uint64_t size = 0;
-  if (item.kind != Kind::kInteger ||
-      !Tokenizer::ParseInteger(item.text.substr(negative ? 1 : 0), most, &size)) {
-    refuse_value(item, "an integer of up to 64 bits");
-  }
-  return static_cast<std::int64_t>(negative ? 0 - size : size);
-}
-
 double to_number(const Item& item) {
   const double sign = item.text.starts_with('-') ? -1 : 1;
   const std::string digits = lower_case(item.text.substr(sign < 0 ? 1 : 0));
@@ -66,6 +56,23 @@ double to_number(const Item& item) {
     return sign * std::numeric_limits<double>::infinity();
   if (digits == "nan") return std::numeric_limits<double>::quiet_NaN();
   refuse_value(item, "a number");
+}
+
+std::int64_t to_integer(const Item& item) {
+  if (item.kind == Kind::kFloat) {
+    const double number = to_number(item);
+    if (number == std::trunc(number) && std::abs(number) < 0x1p53) {
+      return static_cast<std::int64_t>(number);
+    }
+  }
+  const bool negative = item.text.starts_with('-');
+  const std::uint64_t most = (std::uint64_t{1} << 63) - (negative ? 0 : 1);
+  std::uint64_t size = 0;
+  if (item.kind != Kind::kInteger ||
+      !Tokenizer::ParseInteger(item.text.substr(negative ? 1 : 0), most, &size)) {
+    refuse_value(item, "an integer of up to 64 bits");
+  }
+  return static_cast<std::int64_t>(negative ? 0 - size : size);
 }
 
 void add_integers(const Item& item, std::vector<std::int64_t>& to) {

@@ -34,6 +34,7 @@ def block(x):
     "saved_as",
     [
         lambda text: text,
+        lambda text: text.replace("\n", "\r").replace("[1, 0]", "[1.0, 0e0]"),
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: "\n\n" + text.replace("  ", "\t").rstrip(),
     ],
@@ -141,6 +142,14 @@ def test_an_error_has_its_line(load, third_line, message):
 def test_errors_in_whole_files(load, text, message):
     with pytest.raises(atb.Error, match=message):
         load(text)
+
+
+@pytest.mark.full
+def test_graphs_that_double_stop_at_the_limit_of_nodes(load):
+    twice = "nodes {{ op: g{0} inputs: x outputs: t }} nodes {{ op: g{0} inputs: t outputs: y }}"
+    bodies = [NEG, *map(twice.format, range(40))]
+    with pytest.raises(atb.Error, match="nodes together, but the limit is 1000000"):
+        load("".join(f"graphs {{ name: g{i} {ENDS} {body} }}" for i, body in enumerate(bodies)))
 
 
 def test_graphs_nest_to_the_limit(load):
