@@ -30,16 +30,7 @@ class GraphOperator final : public runtime::Operator {
   graph::Program program_;
 };
 
-// GraphOperation's one constructor takes a GraphParam, so a finished program comes as its only
-// node.
-class Finished final : public Operation {
- public:
-  using Operation::Operation;
-};
-
 std::shared_ptr<const runtime::Operator> make_operator(GraphParam param) {
-  const Operation* only = param.nodes.size() == 1 ? param.nodes[0].operation.get().get() : nullptr;
-  if (dynamic_cast<const Finished*>(only) != nullptr) return only->implementation();
   return core::on_behalf_of(graph::Graph::kType, [&] {
     return std::make_shared<GraphOperator>(graph::compile(std::move(param)));
   });
@@ -48,8 +39,7 @@ std::shared_ptr<const runtime::Operator> make_operator(GraphParam param) {
 }  // namespace
 
 std::shared_ptr<GraphOperation> graph::make_graph(Program program) {
-  auto finished = std::make_shared<Finished>(std::make_shared<GraphOperator>(std::move(program)));
-  return make_operation(GraphParam{.nodes = {{std::move(finished)}}});
+  return std::make_shared<GraphOperation>(std::make_shared<GraphOperator>(std::move(program)));
 }
 
 const graph::Program& graph::program_of(const GraphOperation& graph) {

@@ -69,6 +69,8 @@ Var pad(Var x, Var pads, Var value, Var axes, PadMode mode);
 
 /// x [B, L, heads, D] rotated by cos and sin, which broadcast to [B, L, R / 2].
 Var rope(Var x, Var cos, Var sin, bool interleaved);
+/// The longest sum that QuantizedLinear takes whatever its zero points.
+inline constexpr std::int64_t kMaxExactDepth = 33'025;
 /// (a − a_zero)·(b − b_zero) in i32, for a matrix b of bytes. a_zero broadcasts to a's rows.
 Var integer_product(Var a, Var a_zero, Var b, Var b_zero);
 

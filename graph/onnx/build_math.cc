@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "core/types.h"
 #include "graph/onnx/build.h"
@@ -85,8 +85,14 @@ Var apply(Op op, Var a, double b) { return apply(op, {a, scalar(a.net(), a.dtype
 Var cast(Var x, DataType to) {
   if (x->dtype == to) return x;
   Kind kind{to, x->shape};
-  // TensorFlow computes shapes in i32. Constants, which might not fit, are folded instead.
-  if (to == DataType::kI64 || to == DataType::kI32) kind.entries = x->entries;
+  // TensorFlow computes shapes in i32.
+  const auto fits = [&](Size size) {
+    return to == DataType::kI64 || std::in_range<std::int32_t>(size.factor);
+  };
+  const std::optional<Sizes>& entries = x->entries;
+  if ((to == DataType::kI64 || to == DataType::kI32) && entries &&
+      std::ranges::all_of(*entries, fits))
+    kind.entries = entries;
   return x.net().add(CastParam{to}, {x}, kind);
 }
 

@@ -43,7 +43,10 @@ bool splits_turned_stack(Var x, const Sizes& shape) {
 
 // `shape` as ReshapeParam's, which spares `setup` a list to work out.
 std::optional<Ints> as_param(Var x, const Sizes& shape) {
-  const auto numbers = std::ranges::count_if(shape, &Size::is_number);
+  Symbols& symbols = x.net().symbols();
+  const bool one_is_left =
+      std::ranges::count_if(shape, &Size::is_number) + 1 == std::ssize(shape) && x->shape &&
+      symbols.product(x.shape()).is(symbols.product(shape));
   Ints param;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const Size size = shape[axis];
@@ -52,7 +55,7 @@ std::optional<Ints> as_param(Var x, const Sizes& shape) {
       param.push_back(size.factor);
     } else if (x->shape && axis < x.shape().size() && size.is(x.shape()[axis])) {
       param.push_back(0);
-    } else if (size.is_unknown() || numbers + 1 == std::ssize(shape)) {
+    } else if (size.is_unknown() || one_is_left) {
       param.push_back(-1);
     } else {
       return std::nullopt;
@@ -145,6 +148,9 @@ Var reshape(Var x, Var shape, bool allow_zero) {
     Size& size = (*sizes)[axis];
     if (size.is(0) && !allow_zero) {
       size = x->shape && axis < x.shape().size() ? x.shape()[axis] : Size();
+    } else if (size.term > 0 && !allow_zero) {
+      // It too may turn out to be 0, and so mean another size.
+      if (!x->shape || !x.net().symbols().is_empty_with(x.shape(), size)) size = {};
     }
     is_plain = is_plain && !size.is_unknown() && size.factor >= -1;
     if (size.factor < 0) size = {};

@@ -197,11 +197,13 @@ class Conversion {
     for (const std::string& input : node.inputs())
       inputs.push_back(input.empty() ? Var() : scope.find(input));
     Vars results;
+    bool is_inlined = true;
     if (const pb::Function* function = function_for(node)) {
       results = call(*function, node, inputs, inner_scope(scope, name));
     } else if (type_of(node) == "If") {
       results = take_branch(node, inputs, inner_scope(scope, name));
     } else {
+      is_inlined = false;
       net_.begin(name);
       results = convert(node, std::move(inputs), scope);
     }
@@ -210,7 +212,8 @@ class Conversion {
       if (i >= std::ssize(results) || !results.begin()[i]) unsupported("output ", i);
       const Var result = results.begin()[i];
       // The caller's name wins over a function's own.
-      if (result->name.starts_with(name + "/")) result->name.clear();
+      if (is_inlined && result->writer != nullptr && result->name.starts_with(name + "/"))
+        result->name.clear();
       scope.define(node.outputs(i), result);
     }
   }

@@ -61,6 +61,23 @@ Size Symbols::over(Size a, Size b) {
   return with_term(a.factor / b.factor, term);
 }
 
+bool Symbols::is_empty_with(std::span<const Size> shape, Size size) const {
+  // What a size broadcasts to is 0 whenever that size is.
+  const auto follows = [&](std::size_t id, std::size_t other) {
+    const Sizes& parts = symbols_[id].broadcast;
+    const Sizes& wider = symbols_[other].broadcast;
+    return id == other || (!parts.empty() && std::ranges::includes(wider, parts)) ||
+           std::ranges::any_of(
+               wider, [&](Size part) { return std::ranges::count(term_of(part), id) > 0; });
+  };
+  return std::ranges::all_of(term_of(size), [&](std::size_t id) {
+    return std::ranges::any_of(shape, [&](Size own) {
+      return std::ranges::any_of(term_of(own),
+                                 [&](std::size_t other) { return follows(id, other); });
+    });
+  });
+}
+
 Size Symbols::broadcast(Size a, Size b) {
   if (a.is(1) || a.is(b)) return b;
   // Beside a number other than 1, a size is that number or 1, or else `setup` refuses the call.
@@ -79,9 +96,13 @@ Size Symbols::broadcast(Size a, Size b) {
   }
   std::ranges::sort(parts);
   parts.erase(std::unique(parts.begin(), parts.end()), parts.end());
-  if (parts.size() > kMostParts) return {};
+  std::size_t depth = 0;
+  for (const Size part : parts) {
+    for (const std::size_t id : term_of(part)) depth = std::max(depth, symbols_[id].depth + 1);
+  }
+  if (parts.size() > kMostParts || depth > kMostParts) return {};
   const auto [at, is_new] = broadcasts_.try_emplace(parts);
-  if (is_new) at->second = add({.broadcast = parts});
+  if (is_new) at->second = add({.broadcast = parts, .depth = depth});
   return at->second;
 }
 

@@ -43,6 +43,8 @@ struct Symbol {
   Fact* origin = nullptr;
   std::size_t axis = 0;
   Sizes broadcast{};
+  /// How many broadcasts lie within one another.
+  std::size_t depth = 0;
 };
 
 /// Arithmetic on Sizes. A result that it cannot express is unknown.
@@ -56,6 +58,8 @@ class Symbols {
   Size product(std::span<const Size> sizes);
   /// Only where it leaves no remainder.
   Size over(Size a, Size b);
+  /// Whether `shape` is sure to have no elements when `size` is 0.
+  bool is_empty_with(std::span<const Size> shape, Size size) const;
   Size broadcast(Size a, Size b);
   Sizes broadcast(std::span<const Size> a, std::span<const Size> b);
 

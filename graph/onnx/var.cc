@@ -19,8 +19,15 @@ DataType Var::dtype() const {
 
 const Sizes& Var::shape() const {
   if (const std::optional<Sizes>& shape = get()->shape) return *shape;
-  core::fail(ErrorCode::kUnsupported, "needs to know the rank of ", quoted(),
-             " before the model runs; give each of the model's inputs a shape");
+  Var first = *this;
+  for (int i = 0; i < 64 && first->writer != nullptr && first[0] && !first[0]->shape; ++i)
+    first = first[0];
+  core::fail(
+      ErrorCode::kUnsupported, "needs to know the rank of ", quoted(),
+      " before the model runs, but ",
+      first->writer != nullptr
+          ? core::cat("that of node ", core::quote(first->writer->name), " depends on the inputs")
+          : core::cat("input ", first.quoted(), " is declared without a shape"));
 }
 
 std::size_t Var::axis(std::int64_t axis) const {

@@ -63,6 +63,9 @@ struct GraphParam {
 class ATB_API GraphOperation : public Operation {
  public:
   explicit GraphOperation(GraphParam param);
+  /// For atb's own use.
+  explicit GraphOperation(const std::shared_ptr<const runtime::Operator>& graph)
+      : Operation(graph) {}
 };
 
 ATB_API std::shared_ptr<GraphOperation> make_operation(GraphParam param);

@@ -110,7 +110,7 @@ TEST_P(Cases, WorkInPlaceOrRefuseTo) {
   for_each_case([&](const Case& each) {
     const Operation& operation = *each.operation;
     const Tensors expected = operation.run(own_inputs(each), context);
-    for (std::size_t i = 0; i < each.inputs.size(); ++i) {
+    for (std::size_t i = 0; i < each.inputs.size() && !expected.empty(); ++i) {
       const Tensor& input = each.inputs[i];
       if (input.dtype() != expected[0].dtype() || input.shape() != expected[0].shape()) continue;
       SCOPED_TRACE("the output is input " + std::to_string(i));

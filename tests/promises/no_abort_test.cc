@@ -223,7 +223,8 @@ TEST(RandomCalls, RunOrThrowAnErrorThatNamesTheOperator) {
   const Context context({.threads = 1});
   for (const std::string& type : operation_types()) {
     int ran = 0;
-    for (int i = 0; i < 500; ++i) {
+    // Some operators accept few random calls.
+    for (int i = 0; i < (ran > 0 ? 500 : 20000); ++i) {
       const Params params = random.params(operation_info(type));
       const std::vector<Tensor> inputs = random.inputs(operation_info(type));
       try {

@@ -186,6 +186,54 @@ def test_a_dynamically_quantised_layer_is_exact(tmp_path):
     check(model_of(text, w=weights[1:], zeros=weights[0]), tmp_path, noise(2, 7, 64), tolerance=0)
 
 
+def test_a_size_that_turns_out_to_be_zero_copies_the_axis(tmp_path):
+    text = """g (float[n, 4] x, float[m, 4] other) => (float[] y, int64[2] shape) {
+        s = Shape(other)  y = Reshape(x, s)  shape = Shape(y)
+    }"""
+    check(model_of(text), tmp_path, noise(3, 4), noise(0, 4))
+    with pytest.raises(atb.Error, match="needs one with 12 elements"):
+        load(model_of(text), tmp_path).run([noise(3, 4), noise(2, 4)])
+
+
+def test_sizes_that_depend_on_many_others(tmp_path):
+    body = "".join(
+        f"c{i} = Concat<axis = 0>(x{i}, x{i}) x{i + 1} = Add(c{i}, u)\n" for i in range(30000)
+    )
+    text = f"g (float[n] x0, float[m] u) => (int64[1] y) {{ {body} y = Shape(x30000) }}"
+    assert load(model_of(text), tmp_path).run([noise(0), noise(1)])[0].tolist() == [0]
+
+
+def test_an_input_keeps_a_name_that_starts_with_a_nodes(tmp_path):
+    model = model_of(
+        'g (float[n] "enc/x") => (float[n] y) { [enc] t = Identity("enc/x") y = Neg(t) }'
+    )
+    assert [each.name for each in load(model, tmp_path).info.inputs] == ["enc/x"]
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "expected"),
+    [
+        ("y = Gemm<alpha = 0.001, transB = 1>(x, x)", np.float16([[300, 300]]), [[180]]),
+        ("y = Mean(x, x, x)", np.float16([[60000]]), [[60000]]),
+        ("p = Constant<value_float = 7.0>() y = Pow(x, p)", np.int64([[11]]), [[11**7]]),
+        ("t = Softplus(x) y = Log(t)", np.float32([[-20, -15]]), [[-20, -15]]),
+        ("y = ReduceL2(x)", np.int32([[3, 4]]), [[5]]),
+        ("y = MatMulInteger(x, w)", np.ones((1, 40000), np.uint8), [[40000]]),
+        (
+            "s = Shape(x) c = Concat<axis = 0>(s, big) t = Cast<to = 6>(c) y = Cast<to = 7>(t)",
+            np.int64([[0]]),
+            [1, 1, 5],
+        ),
+    ],
+)
+def test_no_range_or_precision_is_lost_on_the_way(tmp_path, body, x, expected):
+    element = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
+    text = f"g ({element}[a, b] x) => (float[] y) {{ {body} }}"
+    model = model_of(text, 18, w=np.ones((40000, 1), np.uint8), big=[2**32 + 5])
+    [y] = load(model, tmp_path).run([x])
+    np.testing.assert_allclose(y, expected, rtol=1e-6 if x.dtype.kind == "f" else 0)
+
+
 def test_one_error_lists_every_missing_operator(tmp_path):
     text = FUNCTIONS.replace("Neg(t)", "Det(t)").replace(
         "local.Leaky(t)", "acme.Blur(t) z = Atan(y)"

@@ -78,7 +78,7 @@ QDQ = """g (float[n, 3, 8] x) => (float[n, 3, 8] y) {
 WEIGHTS = {
     **{"one": 1.0, "two": 2.0, "three": 3.0, "half": 0.5, "minus_half": -0.5, "epsilon": 1e-3},
     **{"root2": 2**0.5, "k": 0.7978845608, "c": 0.044715, "quick": 1.702, "lowest": -3e38},
-    **{"start": [0], "middle": [4], "end": [99], "last": [-1], "second": [1]},
+    **{"start": [0], "middle": [4], "end": [99], "last": [-1], "second": [1], "stride": [2]},
     **{"w": noise(8), "b": noise(8), "rows": noise(3, 1), "wide": np.ones((1, 1, 1, 1), "f4")},
     **{"w1": noise(8, 16), "w2": noise(8, 16), "b2": noise(16), "zero": np.uint8(120)},
     **{"numbers": RANDOM.integers(-128, 128, (8, 8), np.int8), "scales": np.abs(noise(8)) / 99},
@@ -194,11 +194,51 @@ def test_a_constant_that_adds_axes_is_not_a_mere_factor(tmp_path):
     assert "gelu(" not in check(model, tmp_path, *X).explain()
 
 
-@pytest.mark.parametrize("batches", [(1, 3, 3), (3, 1, 1), (1, 1, 3)])
-def test_attention_broadcasts_its_batch(tmp_path, batches):
-    n, m, b = batches
-    inputs = noise(n, 2, 5, 8), noise(m, 2, 7, 8), noise(m, 2, 7, 8), noise(b, 1, 1, 7), SEES
-    assert "attention" in families(check(variant(ATTENTION), tmp_path, *inputs))
+def test_attention_broadcasts_as_its_nodes_do(tmp_path):
+    text = """g (float[?, ?, ?, 8] q, float[?, ?, 8, ?] k, float[?, ?, 7, 8] v, float[?, ?, ?, ?] mask)
+            => (float[] y) {
+        scores = MatMul(q, k)  masked = Add(scores, mask)  p = Softmax(masked)  y = MatMul(p, v)
+    }"""
+    for _ in range(40):
+        b, h, rows, keys = (RANDOM.choice([1, size], 4) for size in (3, 2, 5, 7))
+        q, k = noise(b[0], h[0], rows[0], 8), noise(b[1], h[1], 8, keys[0])
+        mask = noise(b[3], h[3], rows[1], 7 if keys[0] == 1 else keys[1])
+        plan = check(model_of(text), tmp_path, q, k, noise(b[2], h[2], 7, 8), mask)
+        assert "attention" in families(plan)
+
+
+def test_repeated_heads_are_read_in_place(tmp_path):
+    text = """g (float[1, 4, 3, 8] q, float[1, 2, 1, 5, 8] k) => (float[] y) {
+        copies = Expand(k, wide)  keys = Reshape(copies, merged)
+        turned = Transpose<perm = [0, 1, 3, 2]>(keys)
+        scores = MatMul(q, turned)  p = Softmax(scores)  values = MatMul(p, keys)
+        y = Transpose<perm = [0, 2, 1, 3]>(values)
+    }"""
+    model = model_of(text, wide=[3, 2, 2, 5, 8], merged=[3, 4, 5, 8])
+    assert families(check(model, tmp_path, noise(1, 4, 3, 8), noise(1, 2, 1, 5, 8))) == [
+        "attention"
+    ]
+
+
+def test_attention_keeps_its_results_type_and_what_its_mask_hides(tmp_path):
+    text = """g (float16[3, 8] q, float16[8, 2] k, float[2, 4] v, bool[2] sees) => (float[] y) {
+        scores = MatMul(q, k)  wide = Cast<to = 1>(scores)  masked = Where(sees, wide, hidden)
+        p = Softmax(masked)  y = MatMul(p, v)
+    }"""
+    k = np.float16([[1, np.nan]] * 8)
+    inputs = np.float16(noise(3, 8)), k, noise(2, 4) * 1e6, np.array([True, False])
+    assert "attention" in families(check(model_of(text, hidden=-np.inf), tmp_path, *inputs))
+
+
+def test_rope_and_norms_broadcast_as_their_nodes_do(tmp_path):
+    model = variant(ROPE, "float[L, 4] f", "float[?, 4] f", "(float[n, 2, L, 8] y)", "(float[] y)")
+    assert "rope" in families(check(model, tmp_path, noise(3, 2, 1, 8), noise(5, 4)))
+    check(variant(NORM, "[n, 3, 8] x", "[n, 3, d] x"), tmp_path, noise(2, 3, 1))
+
+
+def test_every_other_element_is_not_a_half(tmp_path):
+    model = variant(ROPE, "start, middle, last", "start, end, last, stride")
+    assert "does not swap the halves" in check(model, tmp_path, *INPUTS[ROPE]).explain()
 
 
 def test_attention_over_merged_batch_and_heads(tmp_path):

@@ -1,4 +1,5 @@
 // Arithmetic, logic, casts and activations.
+#include <cmath>
 #include <limits>
 
 #include "core/types.h"
@@ -21,7 +22,13 @@ Var exp(Var x) { return apply(Op::kExp, {x}); }
 Var abs(Var x) { return apply(Op::kAbs, {x}); }
 Var if_negative(Var x, Var then) { return where(apply(Op::kLess, x, 0), then, x); }
 Var unit_clip(Var x) { return apply(Op::kClip, {x, like(x, 0), like(x, 1)}); }
-Var softplus(Var x) { return apply(Op::kMax, x, 0) + apply(Op::kLog, {exp(abs(x) * -1) + 1}); }
+
+Var softplus(Var x) {
+  const Var small = exp(abs(x) * -1);
+  const Var sum = small + 1;
+  // The last term puts back what the sum rounded away.
+  return apply(Op::kMax, x, 0) + apply(Op::kLog, {sum}) + (small - (sum + -1)) / sum;
+}
 
 Var swish(SourceNode& n, Var x) {
   const float alpha = n.number("alpha", 1);
@@ -49,7 +56,9 @@ Results power(SourceNode& n) {
     if (*exponent == 3) return apply(Op::kSquare, {x}) * x;
   }
   if (x.dtype() == n[1].dtype()) return apply(Op::kPow, {x, n[1]});
-  const bool whole = core::is_integer(x.dtype()) && core::is_integer(n[1].dtype());
+  const bool whole =
+      core::is_integer(x.dtype()) &&
+      (core::is_integer(n[1].dtype()) || (exponent && *exponent == std::floor(*exponent)));
   if (x.dtype() == DataType::kF64) unsupported("arithmetic on f64");
   const DataType type = whole ? DataType::kI64 : DataType::kF32;
   return cast(apply(Op::kPow, {cast(x, type), cast(n[1], type)}), x.dtype());
@@ -125,7 +134,9 @@ void add_plain(Converters& table) {
   table["Min"] = [](SourceNode& n) { return chain(kMin, n.all()); };
   table["Sum"] = [](SourceNode& n) { return chain(kAdd, n.all()); };
   table["Mean"] = [](SourceNode& n) {
-    return apply(kDiv, chain(kAdd, n.all()), static_cast<double>(n.all().size()));
+    Vars terms = n.all();
+    for (Var& term : terms) term = widened(term);
+    return cast(apply(kDiv, chain(kAdd, terms), static_cast<double>(terms.size())), n[0].dtype());
   };
   table["Where"] = [](SourceNode& n) { return where(n[0], n[1], n[2]); };
   table["Tan"] = in_f32([](SourceNode&, Var x) { return apply(kSin, {x}) / apply(kCos, {x}); });

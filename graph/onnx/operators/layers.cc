@@ -26,12 +26,14 @@ Var inverse_deviation(Var variance, float epsilon) {
 }
 
 Results gemm(SourceNode& n) {
-  const bool turn_a = n.flag("transA") && n[0].rank() > 1;
-  const Var b = n.flag("transB") ? transpose(n[1], {1, 0}) : n[1];
-  const Var product = matmul(turn_a ? swap_axes(n[0], -1, -2) : n[0], b) * n.number("alpha", 1);
+  const float alpha = n.number("alpha", 1);
   const float beta = n.number("beta", 1);
-  const Var c = n.optional(2);
-  return c && beta != 0 ? product + c * beta : product;
+  // Before it is scaled, the product may not fit a 16-bit type.
+  const auto operand = [&](Var x) { return alpha == 1 ? x : widened(x); };
+  const Var a = n.flag("transA") && n[0].rank() > 1 ? swap_axes(n[0], -1, -2) : n[0];
+  Var y = matmul(operand(a), n.flag("transB") ? transpose(n[1], {1, 0}) : n[1]) * alpha;
+  if (const Var c = n.optional(2); c && beta != 0) y = y + operand(c) * beta;
+  return cast(y, n[0]->dtype);
 }
 
 template <class P>
@@ -135,7 +137,9 @@ Results rms_norm(SourceNode& n) {
 
 Results group_norm(SourceNode& n, Size groups) {
   const Var x = widened(n[0]);
-  const Var grouped = reshape(x, Sizes{x.size(0), groups, {}});
+  Symbols& symbols = n.net().symbols();
+  const Size sample = symbols.product(std::span(x.shape()).subspan(x.axis(1)));
+  const Var grouped = reshape(x, Sizes{x.size(0), groups, symbols.over(sample, groups)});
   const Var normal =
       n.net().add(LayerNormParam{n.number("epsilon", 1e-5F)}, {grouped}, kind_of(grouped));
   return cast(reshape(normal, x.shape()) * per_channel(n[1], x) + per_channel(n[2], x),

@@ -54,7 +54,8 @@ Var down_rows(Var factor) {
 }
 
 Var exact_product(Var a, Var a_zero, Var b, Var b_zero) {
-  if (b.rank() == 2 && (!b_zero || b_zero.rank() <= 1) && (!a_zero || a_zero.rank() <= 1)) {
+  if (b.rank() == 2 && b.size(0).factor <= kMaxExactDepth && (!b_zero || b_zero.rank() <= 1) &&
+      (!a_zero || a_zero.rank() <= 1)) {
     const bool is_single = a_zero && a_zero.rank() == 1 && a_zero.size(0).is(1);
     return integer_product(a, is_single ? reshape(a_zero, Sizes()) : a_zero, b, b_zero);
   }

@@ -93,8 +93,8 @@ void add_reduction_converters(Converters& table) {
   table["ReduceMin"] = plain(ReduceOp::kMin);
   table["ReduceProd"] = plain(ReduceOp::kProduct);
   table["ReduceL1"] = reduction([](const Fold& f, Var x) { return sum(f, apply(Op::kAbs, {x})); });
-  table["ReduceL2"] =
-      reduction([](const Fold& f, Var x) { return apply(Op::kSqrt, {sum(f, x * x)}); });
+  table["ReduceL2"] = reduction(
+      [](const Fold& f, Var x) { return apply(Op::kSqrt, {cast(sum(f, x * x), DataType::kF32)}); });
   table["ReduceSumSquare"] = reduction([](const Fold& f, Var x) { return sum(f, x * x); });
   table["ReduceLogSum"] =
       reduction([](const Fold& f, Var x) { return apply(Op::kLog, {sum(f, x)}); });

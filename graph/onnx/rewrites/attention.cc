@@ -70,6 +70,10 @@ std::optional<Scores> trace(Var x, Scores scores, int depth = 0) {
 }
 
 Var add_masks(const std::vector<Masking>& masks, Net& net) {
+  if (masks.size() == 1 && masks[0].fill && masks[0].scale > 0 &&
+      std::isinf(masks[0].fill.number().value_or(0))) {
+    return masks[0].fills_if ? apply(Op::kNot, {masks[0].condition}) : masks[0].condition;
+  }
   Var total;
   for (std::size_t i = masks.size(); i-- > 0;) {
     const Masking& mask = masks[i];
@@ -88,7 +92,8 @@ Var add_masks(const std::vector<Masking>& masks, Net& net) {
 // views.
 Var unscaled(Var x, double& scale, int depth = 0) {
   if (depth > kMaxDepth || x->readers != 1) return x;
-  if (const std::optional<Scaled> scaled = with_number(x, Op::kMul)) {
+  const std::optional<Scaled> scaled = with_number(x, Op::kMul);
+  if (scaled && std::isnormal(static_cast<float>(scale * scaled->factor))) {
     scale *= scaled->factor;
     return unscaled(scaled->x, scale, depth + 1);
   }
@@ -100,21 +105,34 @@ Var unscaled(Var x, double& scale, int depth = 0) {
   return x.net().add(x->writer->operation, {plain, x[1]}, {kind_of(x)})[0];
 }
 
-// Keys or values [B, heads, L, D] before each head was repeated for a group of queries.
-Var ungrouped(Var x) {
-  if (x.from<ReshapeParam>() == nullptr || x[0].from<ExpandParam>() == nullptr) return x;
+// If keys or values [B, heads, L, D] repeat each head for a group of queries, the copies
+// [B, kv_heads, group, L, D].
+Var copies_in(Var x) {
+  if (x.from<ReshapeParam>() == nullptr || x[0].from<ExpandParam>() == nullptr) return {};
   const Var copies = x[0];
   const Var single = copies[0];
-  if (!copies->shape || !single->shape || copies.rank() != 5 || single.rank() != 5 ||
-      !single.size(2).is(1))
-    return x;
-  // Attention broadcasts a single sequence or head by itself.
-  if (!x.size(0).is(copies.size(0)) ||
-      !are_same(std::span(x.shape()).last(2), std::span(single.shape()).last(2)))
-    return x;
-  const auto* added = single.from<UnsqueezeParam>();
-  return added != nullptr && added->axes == Ints{2} ? single[0]
-                                                    : squeeze(single, x.net().list({2}));
+  if (!copies->shape || !single->shape || copies.rank() != 5 || single.rank() != 5) return {};
+  const bool repeats = single.size(2).is(1) && x.size(0).is(copies.size(0)) &&
+                       are_same(std::span(x.shape()).last(2), std::span(single.shape()).last(2));
+  return repeats ? copies : Var();
+}
+
+// Gives k and v one number of heads, without the copies that Attention has no need of.
+void share_heads(Var& k, Var& v) {
+  Net& net = k.net();
+  const Var of_k = copies_in(k);
+  const Var of_v = copies_in(v);
+  Vars sources{k, v};
+  if (of_k && of_v && of_k.size(1).is(of_v.size(1))) {
+    k = squeeze(of_k[0], net.list({2}));
+    v = squeeze(of_v[0], net.list({2}));
+    sources = {of_k};
+  }
+  for (const Var source : sources) {
+    const Var heads = net.list({source.size(1), 1, 1});
+    k = expand(k, heads);
+    v = expand(v, heads);
+  }
 }
 
 // Past what leaves probabilities as they are.
@@ -152,16 +170,7 @@ bool check_shapes(const Match& match, Var result, Var probabilities, const Score
   if (probabilities.axis(probabilities.from<SoftmaxParam>()->axis) + 1 != q.shape().size()) {
     return match.miss("its softmax is not along the last axis");
   }
-  for (std::int64_t axis = q.rank() == 4 ? -3 : -2; axis < 0; ++axis) {
-    const bool grows = scores.product.size(axis).is(1) && !probabilities.size(axis).is(1);
-    if (grows || (axis == -3 && q.size(1).is(1) && !result.size(1).is(1))) {
-      return match.miss("it broadcasts its queries or keys");
-    }
-  }
-  if (q.rank() == 4 && scores.product[1].size(1).differs(result[1].size(1))) {
-    return match.miss("its keys and values have different numbers of heads");
-  }
-  return true;
+  return match.knows_shape_of(result);
 }
 
 }  // namespace
@@ -185,22 +194,24 @@ void recover_attention(Var product) {
 
   Net& net = product.net();
   double scale = scores->scale;
-  Vars inputs{unscaled(scores->product[0], scale),
-              swap_axes(unscaled(right_of(scores->product), scale), -1, -2), right_of(product)};
-  const std::int64_t rank = inputs[0].rank();
+  Var q = unscaled(scores->product[0], scale);
+  Var k = swap_axes(unscaled(right_of(scores->product), scale), -1, -2);
+  Var v = right_of(product);
+  // Views do whatever broadcasting the products and masks would have done.
+  const std::int64_t rank = q.rank();
+  const Var rows = concat({shape_of(product, 0, -1), net.list({1})}, 0);
+  q = expand(q->dtype == product->dtype ? q : widened(q), rows);
+  if (rank == 4) share_heads(k, v);
+  k = expand(k, net.list({v.size(-2), 1}));
   const Ints missing = rank == 4 ? Ints() : rank == 3 ? Ints{1} : Ints{0, 1};
-  if (rank == 4) {
-    const Var k = ungrouped(inputs[1]);
-    const Var v = ungrouped(inputs[2]);
-    if (!k.size(1).differs(v.size(1)) && (k == inputs[1]) == (v == inputs[2]))
-      inputs = {inputs[0], k, v};
-  }
+  Vars inputs{q, k, v};
   for (Var& x : inputs) x = swap_axes(unsqueeze(x, missing), 1, 2);
   Var mask = add_masks(scores->masks, net);
   if (mask && rank == 3 && mask.rank() == 3) mask = unsqueeze(mask, missing);
 
-  const Var q = inputs[0];
-  const Kind kind{q->dtype, Sizes{{}, q.size(1), q.size(2), inputs[2].size(3)}};
+  Sizes shape = inputs[0].shape();
+  shape.back() = v.size(-1);
+  const Kind kind{q->dtype, shape};
   inputs.insert(inputs.end(), {Var(), Var(), mask});
   const Var y = net.add(AttentionParam{.scale = static_cast<float>(scale)}, inputs, kind);
   Net::replace(product, cast(squeeze(swap_axes(y, 1, 2), integers(net, missing)), product->dtype));

@@ -1,5 +1,4 @@
 // Rewrites around products by a constant matrix.
-#include <algorithm>
 
 #include "core/types.h"
 #include "graph/onnx/rewrites/rewrites.h"
@@ -45,15 +44,11 @@ void unflatten_gemm(Var reshaped) {
       !reshaped.size(-1).is(gemm->columns()))
     return;
   const Var rows = gemm->x();
-  if (!rows->shape || rows.rank() != 2 || !rows.size(1).is_number()) return;
+  if (!rows->shape || rows.rank() != 2 || !rows.size(1).is_number() || has_own_size(reshaped))
+    return;
   Net& net = reshaped.net();
   Sizes shape = reshaped.shape();
   shape.back() = rows.size(1);
-  // A size that only the Reshape itself knows is what is left over.
-  for (Size& size : shape) {
-    if (std::ranges::count(net.symbols().of(size), reshaped.get(), &Symbol::origin) > 0) size = {};
-  }
-  if (std::ranges::count_if(shape, &Size::is_unknown) > 1) return;
   net.begin(gemm->product->writer->name, reshaped->writer->position);
   const Var x = reshape(rows, shape);
   Var y = net.add(gemm->product->writer->operation, {x, gemm->product[1]},
@@ -72,13 +67,11 @@ void keep_integers(Var product) {
   const Match match("an integer GEMM", product);
   const bool turned = product.from<MatmulParam>()->transpose_b;
   const auto fits = [&] {
-    // The most that QuantizedLinear takes whatever its zero points.
-    constexpr std::int64_t kMaxDepth = 33'025;
     if (!core::is_byte(a[0]->dtype) || !core::is_byte(b[0]->dtype))
       return match.miss("its operands are not both of bytes");
     if (!b->shape || b.rank() != 2) return match.miss(b.quoted(), " is not a matrix");
     const Size depth = b.size(turned ? 1 : 0);
-    if (!depth.is_number() || depth.factor > kMaxDepth)
+    if (!depth.is_number() || depth.factor > kMaxExactDepth)
       return match.miss("its sums might overflow");
     if (!is_single(a[1])) return match.miss(a.quoted(), " has more than one scale");
     if (!is_single(b[1]) && (of_b->block_size != 0 || b.axis(of_b->axis) != (turned ? 0 : 1))) {

@@ -70,7 +70,8 @@ Var next_factor(Var y, Op op, std::int64_t count) {
   if (!factor || !factor->is_fixed || !factor->shape || !y->shape || factor.rank() > y.rank())
     return {};
   for (std::int64_t axis = -factor.rank(); axis < 0; ++axis) {
-    if (!factor.size(axis).is(1) && (axis < -count || y.size(axis).is(1))) return {};
+    if (!factor.size(axis).is(1) && (axis < -count || !y.size(axis).is(factor.size(axis))))
+      return {};
   }
   return factor;
 }
@@ -100,7 +101,8 @@ void recover_norm(Var mean) {
       return match.miss("it scales ", numerator.quoted(), ", not ", d.quoted());
     if (!std::isfinite(epsilon) || epsilon < 0)
       return match.miss("its epsilon is not a constant of 0 or more");
-    if (axes.empty() || axes[0] != -count) return match.miss("its axes are not the last ones");
+    if (axes.empty() || axes[0] != -count || std::ranges::adjacent_find(axes) != axes.end())
+      return match.miss("its axes are not the last ones");
     if (centre && axes_from_end(centre) != axes)
       return match.miss("its two means have different axes");
     if (!mean_of(mean)->keep_dims || (centre && !mean_of(centre)->keep_dims)) {

@@ -38,6 +38,17 @@ Var Match::take(Var inner) {
   return inner;
 }
 
+bool has_own_size(Var x) {
+  return std::ranges::any_of(x.shape(), [&](Size size) {
+    return std::ranges::count(x.net().symbols().of(size), x.get(), &Symbol::origin) > 0;
+  });
+}
+
+bool Match::knows_shape_of(Var result) const {
+  return (result->shape && !has_own_size(result)) ||
+         miss("the shape of ", result.quoted(), " cannot be told in advance");
+}
+
 bool Match::begin(Var result) const {
   for (const Var inner : taken_) {
     if (inner == result) continue;

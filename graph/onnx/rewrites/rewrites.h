@@ -51,6 +51,9 @@ class Match {
     return false;
   }
 
+  /// Whether new nodes can learn the shape of `result` without it. Otherwise it is a near miss.
+  bool knows_shape_of(Var result) const;
+
   /// If nothing outside reads a tensor that was taken, has new nodes go in place of the writer of
   /// `result`. Otherwise it is a near miss.
   bool begin(Var result) const;
@@ -61,6 +64,8 @@ class Match {
   Vars taken_;
 };
 
+/// Whether `setup` would learn one of x's sizes from x itself.
+bool has_own_size(Var x);
 /// The output of the one node that reads x, if there is just one.
 Var next_of(Var x);
 /// For a result of `op` with the operand `one`, the other operand.

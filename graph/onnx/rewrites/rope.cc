@@ -22,7 +22,7 @@ bool is_half_of(Var part, Var x, bool second) {
     return part->writer->outputs.size() == 2 && part->writer->outputs[second ? 1 : 0] == part;
   const auto* param = part.from<SliceParam>();
   if (param == nullptr || part->writer->inputs.size() > 1 || param->axes.size() != 1 ||
-      param->starts.size() != 1)
+      param->starts.size() != 1 || (!param->steps.empty() && param->steps != Ints{1}))
     return false;
   const std::int64_t start = param->starts[0];
   return is_last_axis(x, param->axes[0]) && (second ? start == half || start == -half : start == 0);
@@ -104,13 +104,11 @@ bool try_terms(Var sum, Var straight, Var crossed) {
       return match.miss("the heads do not share their angles");
     }
     for (std::int64_t axis = 0; axis < cos.rank(); ++axis) {
-      if (cos.size(axis).is(1) != sin.size(axis).is(1) ||
-          (!cos.size(axis).is(1) && x.size(axis - cos.rank()).is(1))) {
-        return match.miss("its tables broadcast differently, or are larger than ", x.quoted());
-      }
+      if (cos.size(axis).is(1) != sin.size(axis).is(1))
+        return match.miss("its tables broadcast differently");
     }
     heads = is_shared(-3) ? 1 : 2;
-    return true;
+    return match.knows_shape_of(sum);
   };
   if (!fits() || !match.begin(sum)) return true;
 
@@ -121,7 +119,8 @@ bool try_terms(Var sum, Var straight, Var crossed) {
     shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(heads));
     return slice(reshape(table, shape), -1, 0, x.size(3).factor / 2);
   };
-  Net::replace(sum, by_token(rope(by_token(x), angles(cos), angles(sin), false)));
+  const Var whole = expand(x, shape_of(sum));
+  Net::replace(sum, by_token(rope(by_token(whole), angles(cos), angles(sin), false)));
   return true;
 }
 

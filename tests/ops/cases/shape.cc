@@ -26,7 +26,7 @@ void fill(Table& t) {
     for (const std::int64_t end : {-9, -1, 0, 3, 9}) t.add(shape, {start, end}, {x});
   }
   t.add(shape, {}, {t.random({})});
-  t.refuse(ShapeParam{}, {Tensor()}, {"1 input"});
+  t.refuse(ShapeParam{}, {Tensor()}, {"'x'", "required"});
 
   t.add(accepted, {kF32, "[batch, 3, ?, past + 1]"}, {x});
   t.add(accepted, {kF32, " [2,3,4,5] "}, {x});
