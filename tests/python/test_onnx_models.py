@@ -1,5 +1,6 @@
 """Whole models from PyTorch, Keras and the hub, against ONNX Runtime on the same file."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,12 @@ def assert_matches(file, feeds, tolerance=1e-4, **options):
 @pytest.mark.parametrize("optimize", [True, False], ids=["optimised", "plain"])
 def test_tiny_export(model, exporter, optimize):
     assert_matches(model.export(exporter), map(model.feed, SIZES), optimize=optimize)
+
+
+@pytest.mark.parametrize(("model", "exporter"), exports(TINY) + exports(EAGER, slow=[DYNAMO]))
+def test_no_layer_of_an_export_is_left_spelled_out(model, exporter):
+    plan = atb.load(model.export(exporter)).setup(model.feed(SIZES[0]))
+    assert not re.search(r"not rewritten|erf\(|sigmoid\(|square\(|softmax_f32", plan.explain())
 
 
 @pytest.mark.parametrize(("model", "exporter"), exports(PRETRAINED, slow=EXPORTERS))
