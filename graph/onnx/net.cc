@@ -81,7 +81,7 @@ Var Net::constant(Tensor tensor) {
   return value;
 }
 
-Vars Net::add_node(std::shared_ptr<const Operation> operation, Vars inputs,
+Vars Net::add_node(std::shared_ptr<const Operation> operation, const Vars& inputs,
                    const std::vector<Kind>& kinds) {
   if (nodes_.size() >= kMaxNetNodes) {
     core::fail(ErrorCode::kLimitExceeded, "the model has more than ", kMaxNodes, " nodes");
@@ -89,7 +89,7 @@ Vars Net::add_node(std::shared_ptr<const Operation> operation, Vars inputs,
   const bool is_fixed = std::ranges::all_of(inputs, [](Var x) { return !x || x->is_fixed; }) &&
                         !operation->implementation()->has_effect();
   NetNode& node = nodes_.emplace_back(NetNode{.operation = std::move(operation),
-                                              .inputs = std::move(inputs),
+                                              .inputs = {inputs.begin(), inputs.end()},
                                               .name = name_,
                                               .position = position_.value_or(nodes_.size())});
   for (const Kind& kind : kinds) {
@@ -97,7 +97,7 @@ Vars Net::add_node(std::shared_ptr<const Operation> operation, Vars inputs,
     output->writer = &node;
     output->is_fixed = is_fixed;
   }
-  return node.outputs;
+  return {node.outputs.begin(), node.outputs.end()};
 }
 
 Vars Net::add(std::shared_ptr<const Operation> operation, Vars inputs,
@@ -126,7 +126,7 @@ Vars Net::add(std::shared_ptr<const Operation> operation, Vars inputs,
     }
   }
   if (const Var known = exact.size() == 1 ? from_entries(exact[0]) : Var()) return {known};
-  return add_node(std::move(operation), std::move(inputs), exact);
+  return add_node(std::move(operation), inputs, exact);
 }
 
 // The tensor with these entries, if they tell all.
@@ -148,8 +148,8 @@ Var Net::from_entries(const Kind& kind) {
 }
 
 template <class P>
-Var Net::on_sizes(const P& param, Vars inputs, DataType dtype) {
-  return add_node(operation_for(param), std::move(inputs), {{dtype, Sizes{1}}})[0];
+Var Net::on_sizes(const P& param, const Vars& inputs, DataType dtype) {
+  return add_node(operation_for(param), inputs, {{dtype, Sizes{1}}})[0];
 }
 
 Var Net::compute(Size size) {

@@ -2,6 +2,7 @@
 // it knows something of each tensor's type, shape and, for a list of sizes, elements.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -95,8 +96,9 @@ using Vars = std::vector<Var>;
 
 struct NetNode {
   std::shared_ptr<const Operation> operation{};
-  Vars inputs{};
-  Vars outputs{};
+  // Held in place: freeing two small blocks for each node of a large model leaves a slow heap.
+  boost::container::small_vector<Var, 2> inputs{};
+  boost::container::small_vector<Var, 1> outputs{};
   std::string name{};
   /// Where it goes among the nodes. Those that a rewrite adds take the place of what they replace.
   std::size_t position = 0;
@@ -163,12 +165,12 @@ class Net {
   }
 
   Var new_fact(const Kind& kind);
-  Vars add_node(std::shared_ptr<const Operation> operation, Vars inputs,
+  Vars add_node(std::shared_ptr<const Operation> operation, const Vars& inputs,
                 const std::vector<Kind>& kinds);
   Var from_entries(const Kind& kind);
   Var compute(Size size);
   template <class P>
-  Var on_sizes(const P& param, Vars inputs, DataType dtype = DataType::kI64);
+  Var on_sizes(const P& param, const Vars& inputs, DataType dtype = DataType::kI64);
 
   std::deque<Fact> facts_;
   std::deque<NetNode> nodes_;

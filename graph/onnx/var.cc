@@ -61,7 +61,7 @@ bool Var::is(ElementwiseOp op) const {
 }
 
 Var Var::operator[](std::size_t i) const {
-  const Vars& inputs = get()->writer->inputs;
+  const auto& inputs = get()->writer->inputs;
   return i < inputs.size() ? inputs[i] : Var();
 }
 

@@ -1,8 +1,8 @@
 #include <bit>
 #include <boost/container_hash/hash.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <numeric>
-#include <unordered_map>
 #include <utility>
 #include <variant>
 
@@ -14,7 +14,7 @@ namespace {
 
 // Two things are the same if they have the same key. Each list in a key starts with its length.
 using Key = std::vector<std::uint64_t>;
-using Table = std::unordered_map<Key, std::size_t, boost::hash<Key>>;
+using Table = boost::unordered_flat_map<Key, std::size_t>;
 
 template <class T>
 void append(Key& key, const T& value) {
