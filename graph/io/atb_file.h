@@ -18,6 +18,8 @@ namespace atb::graph::io {
 
 class AtbWriter {
  public:
+  AtbWriter();
+
   /// The graph must outlive this. Throws for a node that no file can hold.
   void add(const GraphOperation& graph);
 

@@ -1,9 +1,11 @@
 // A saved graph is checked by the passes that check any other. Since its names may repeat, it goes
 // through read_param with each tensor's number for a name.
+#include <array>
 #include <charconv>
 #include <unordered_set>
 #include <utility>
 
+#include "atb/version.h"
 #include "core/shapes.h"
 #include "graph/graph_operation.h"
 #include "graph/io/atb_file.h"
@@ -50,6 +52,29 @@ std::vector<std::string> merged_notes(const proto::Graph& saved, std::vector<std
   return notes;
 }
 
+std::array<int, 3> version_numbers(std::string_view text) {
+  std::array<int, 3> numbers{};
+  const char* at = text.data();
+  const char* const end = at + text.size();
+  for (int& number : numbers) {
+    at = std::from_chars(at, end, number).ptr;
+    if (at == end || *at++ != '.') break;
+  }
+  return numbers;
+}
+
+/// Returns read(). What that refuses in a newer atb's file is likely to be new, and not corrupt.
+template <class F>
+Graph blaming_newer(std::string_view writer, const F& read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    if (version_numbers(writer) <= version_numbers(version())) throw;
+    core::fail(ErrorCode::kUnsupported, "the file is from a newer version of atb, ",
+               core::escape(writer), ", and atb ", version(), " cannot read it: ", error.what());
+  }
+}
+
 }  // namespace
 
 AtbReader::AtbReader(const models::MappedFile& file) : container_(file) {
@@ -65,7 +90,8 @@ std::shared_ptr<GraphOperation> AtbReader::graph(int position, const WeightType&
   if (position >= description_.graphs_size()) corrupt("a graph is missing");
   const proto::Graph& saved = description_.graphs(position);
   if (saved.output_names_size() != saved.outputs_size()) corrupt("an output has no name");
-  Graph graph = read_param(numbered_param(saved));
+  Graph graph =
+      blaming_newer(description_.written_by(), [&] { return read_param(numbered_param(saved)); });
   restore_texts(graph, saved);
   const std::vector<std::string> names(saved.output_names().begin(), saved.output_names().end());
   Program program = compile(

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "atb/version.h"
 #include "core/shapes.h"
 #include "graph/graph_operation.h"
 #include "graph/io/atb_file.h"
@@ -13,6 +14,8 @@ void write_ids(const std::vector<TensorId>& ids, google::protobuf::RepeatedField
 }
 
 }  // namespace
+
+AtbWriter::AtbWriter() { description_.set_written_by(std::string(version())); }
 
 void AtbWriter::add(const GraphOperation& graph) {
   const Program& program = program_of(graph);

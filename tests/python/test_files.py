@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +159,25 @@ def test_the_content_decides_and_not_the_suffix(tmp_path):
     for name in "graph.onnx", "graph.json", os.fsdecode(b"\xff"):
         saved.save(tmp_path / name)
         assert_same(atb.load(tmp_path / name), saved, [random(1, 2)])
+
+
+@pytest.mark.parametrize(("major", "code"), [(b"9", "unsupported"), (b"0", "not_found")])
+def test_an_unknown_operator_is_put_down_to_a_newer_writer(path, major, code):
+    def rewrite(old, new):
+        content = bytearray(path.read_bytes().replace(old, new, 1))
+        end = 32 + int.from_bytes(content[16:24], "little")
+        content[12:16] = zlib.crc32(content[16:end]).to_bytes(4, "little")
+        path.write_bytes(content)
+
+    linear(random(2, 2)).save(path)
+    version = atb.__version__.encode()
+    rewrite(version, major + version[1:])
+    atb.load(path)
+    rewrite(b"Linear", b"Future")
+    with pytest.raises(atb.Error, match="no operator type 'Future'") as caught:
+        atb.load(path)
+    assert caught.value.code == code
+    assert ("from a newer version of atb, 9." in str(caught.value)) == (major == b"9")
 
 
 def test_optimize_is_kept_and_can_be_turned_off(reload):
