@@ -23,12 +23,22 @@ class Lines {
     lines_.emplace_back(cat(kind, " ", quote(name)), &item);
   }
 
-  /// Of two with one name, it is the second that is refused.
-  const Item& find(std::string_view message, const Item& otherwise) const {
-    const auto found = std::find_if(lines_.rbegin(), lines_.rend(), [&](const auto& line) {
-      return message.starts_with(line.first);
-    });
-    return found == lines_.rend() ? otherwise : *found->second;
+  /// Nodes may share a name. Of two other things with one name, it is the second that is refused.
+  std::string where(std::string_view message, const Item& otherwise) const {
+    constexpr std::size_t kMostListed = 4;
+    std::vector<std::string> found;
+    for (const auto& [start, item] : lines_) {
+      if (message.starts_with(start) && (found.empty() || found.back() != item->where())) {
+        found.push_back(item->where());
+      }
+    }
+    if (found.empty()) return otherwise.where();
+    if (!message.starts_with("node ")) return found.back();
+    if (found.size() > kMostListed) {
+      found.resize(kMostListed);
+      found.back() = "a later one";
+    }
+    return core::one_of(found);
   }
 
  private:
@@ -84,7 +94,7 @@ class Reader {
     try {
       return {compile(std::move(param), weights), depth + 1};
     } catch (const Error& error) {
-      core::rethrow_at(lines.find(error.what(), message).where(), error);
+      core::rethrow_at(lines.where(error.what(), message), error);
     }
   }
 

@@ -67,7 +67,13 @@ class Parser {
 
   void advance() {
     tokens_.Next();
-    if (errors_.error) errors_.error->fail(errors_.error->text);
+    if (!errors_.error) return;
+    if (token().type == Tokenizer::TYPE_SYMBOL && (token().text[0] & 0x80) != 0) {
+      errors_.error->fail(
+          "only strings and comments may hold characters outside ASCII; look for a curly quote, a "
+          "long dash or a no-break space");
+    }
+    errors_.error->fail(errors_.error->text);
   }
 
   bool take(std::string_view symbol) {

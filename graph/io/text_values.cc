@@ -119,6 +119,21 @@ Tensor widest(const std::vector<const Item*>& elements, DataType dtype, const Di
   return tensor;
 }
 
+Tensor cast(const Tensor& tensor, DataType to) {
+  return make_operation(CastParam{.to = to})->run({tensor}, Context({.threads = 1}))[0];
+}
+
+/// Throws if an element that is written in digits has become infinite in `tensor`.
+void check_range(const std::vector<const Item*>& elements, const Tensor& tensor) {
+  const Tensor wide = cast(tensor, DataType::kF64);
+  const double* held = wide.data<double>();
+  for (const Item* item : elements) {
+    if (std::isinf(*held++) && (item->kind == Kind::kFloat || item->kind == Kind::kInteger)) {
+      refuse_value(*item, core::cat("what ", tensor.dtype(), " can hold, or inf"));
+    }
+  }
+}
+
 }  // namespace
 
 Fields::Fields(const Item& message, std::initializer_list<std::string_view> keys)
@@ -218,8 +233,9 @@ Tensor to_tensor(const Fields& fields) {
     }
     return form.shape();
   });
-  return make_operation(CastParam{.to = dtype})
-      ->run({widest(elements, dtype, shape)}, Context({.threads = 1}))[0];
+  Tensor tensor = cast(widest(elements, dtype, shape), dtype);
+  check_range(elements, tensor);
+  return tensor;
 }
 
 }  // namespace atb::graph::io

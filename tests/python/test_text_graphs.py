@@ -78,6 +78,7 @@ def test_jsons_escapes_and_nulls(load):
         ("values: [0.1, -inf, 'NaN', 1e3]", np.float32([0.1, -np.inf, np.nan, 1000])),
         ("values: [[], []]", np.zeros((2, 0), np.float32)),
         ("dtype: f16 shape: [2, 1] values: [0.1, 2]", np.float16([[0.1], [2]])),
+        ("dtype: f16 values: [65519, 1e-30]", np.float16([65504, 0])),
         ("dtype: f64 values: [0.1]", np.float64([0.1])),
         ("dtype: bool values: [true, 0]", np.array([True, False])),
         ("dtype: u8 shape: [] values: [255]", np.uint8(255)),
@@ -109,6 +110,9 @@ def test_constants(load, fields, expected):
         ("constants { name: c values: [[1], [2, 3]] }", "the lists .* must be of one length"),
         ("constants { name: c shape: 3 values: [1] }", r"shape \[3\] needs 3 values, but got 1"),
         ("constants { name: c dtype: i8 values: 128 }", "'values' has 128, but takes what i8"),
+        ("constants { name: c values: [1, -1e39] }", "'values' has -1e39, but takes what f32"),
+        ("constants { name: c dtype: f16 values: 65520 }", "'values' has 65520, but takes what"),
+        ("inputs: \u201cz\u201d", "only strings and comments may hold characters outside ASCII"),
         ("constants { name: c dtype: float values: 1 }", "the data type is 'float', but must"),
         ("constants { name: x values: 1 }", "constant 'x' is already a graph input"),
         ("graphs { name: Linear }", "the graph 'Linear' has the name of an operator"),
@@ -133,11 +137,17 @@ def test_an_error_has_its_line(load, third_line, message):
         (JSON.replace('["t", "x"]', '["t" "x"]'), "line 7: expected ',' or ']'"),
         (JSON + "}", "line 10: expected the end of the file"),
         (TEXT.replace('"b", "x"', '"bias", "x"'), "line 11: node 'y' .*'bias' is unknown"),
+        (
+            TEXT.replace("nodes { op", "nodes { name: n op").replace(
+                'inputs: "x" out', "inputs: z out"
+            ),
+            "line 19 or line 20: node 'n' .*'z' is unknown",
+        ),
         (TEXT.encode("utf-16"), "UTF-16; save it as UTF-8"),
         ("", "the file is empty"),
         ("# nothing\n", "line 1: the graph has neither"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_errors_in_whole_files(load, text, message):
     with pytest.raises(atb.Error, match=message):
