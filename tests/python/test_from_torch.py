@@ -61,11 +61,43 @@ def test_other_axes_keep_the_examples_size():
     assert "gemm_int8" in atb.from_torch(module, x, weights="int8").setup([x]).explain()
 
 
+@pytest.mark.parametrize("outputs", [None, ["same", "sum"]])
+def test_inputs_keep_the_names_of_their_parameters(outputs):
+    class Passes(torch.nn.Module):
+        def forward(self, x, times, Y, pair):
+            return x, x * times + Y - pair[0] * pair[1]
+
+    x, y, a, b = torch.randn(4, 3).clone().unbind()
+    graph = atb.from_torch(Passes(), (x, 2, y, [a, b]), outputs=outputs)
+    found = graph.run({"x": x, "Y": y, "pair_0": a, "pair_1": b})
+    assert_same(found.values(), Passes()(x, 2, y, [a, b]))
+    assert outputs in (None, list(found))
+    example = {"pair": [a, b], "Y": y, "times": 2, "x": x}
+    graph = atb.from_torch(Passes(), example, outputs=outputs)
+    found = graph.run({"x": a, "Y": b, "pair_0": x, "pair_1": y})
+    assert_same(found.values(), Passes()(a, 2, b, [x, y]))
+
+
+def test_one_tensor_may_be_the_example_of_two_inputs():
+    module, (x, a, b) = torch.nn.CosineSimilarity(), torch.randn(3, 2, 5)
+    assert_same(atb.from_torch(module, (x, x)).run([a, b]), [module(a, b)])
+
+
+def test_errors_after_the_export_name_the_module():
+    module, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
+    with pytest.raises(atb.Error, match="outputs has 2 names, but Linear gives 1"):
+        atb.from_torch(module, x, outputs=["y", "z"])
+    with pytest.raises(atb.Error, match=r"^Linear: node .* has type f64"):
+        atb.from_torch(module.double(), x.double())
+
+
 def test_what_cannot_be_exported_is_an_error_with_the_reason():
     module = torch.nn.Linear(4, 3)
     with pytest.raises(atb.Error, match=r"PyTorch cannot export Linear: .*\b4\b"):
         atb.from_torch(module, torch.randn(2, 5))
     assert module.training
+    with pytest.raises(atb.Error, match=r"PyTorch cannot export Linear: .*\b4\b"):
+        atb.from_torch(module, torch.randn(2, 4), dynamic_shapes=({1: "width"},))
     with pytest.raises(atb.Error, match=r"expected a torch\.nn\.Module"):
         atb.from_torch(torch.relu, torch.randn(2))
     with pytest.raises(atb.Error, match="example_inputs has type ndarray"):
