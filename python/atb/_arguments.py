@@ -81,9 +81,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     with_texts = {"embed": embed, "generate": generate}.get(next(iter(arguments), ""))
     if with_texts is None:
         options = parser.parse_args(arguments)
-        if hasattr(options, "output"):
+        for option in vars(options).keys() & {"output", "trace"}:
             sources = [options.model, *getattr(options, "input", [])]
-            _refuse_overwriting(parser, options.output, sources)
+            _refuse_overwriting(parser, getattr(options, option), sources, option)
         return options
     # Plain parsing takes no texts after an option, and the intermixed kind mishandles "--".
     end = arguments.index("--") if "--" in arguments else len(arguments)
@@ -100,13 +100,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _refuse_overwriting(
-    parser: argparse.ArgumentParser, output: str | None, sources: list[str]
+    parser: argparse.ArgumentParser, output: str | None, sources: list[str], option: str = "output"
 ) -> None:
     for source in sources:
         for path in source, source.partition("=")[2]:
             with contextlib.suppress(OSError):
                 if output and os.path.samefile(path, output):
-                    parser.error(f"--output would overwrite {path!r}, which the command reads")
+                    parser.error(f"--{option} would overwrite {path!r}, which the command reads")
 
 
 def _add_graph_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,7 +28,9 @@ def read(path: str) -> Arrays:
             file.seek(0)
             found = np.load(file)
             arrays = {"arr_0": found} if isinstance(found, np.ndarray) else dict(found)
-        except (EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # Those of NumPy, and of the parsers and codecs that it calls.
             raise atb.Error(f"cannot read the arrays of {path!r}: {error}", "bad_file") from None
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):
@@ -138,5 +139,7 @@ def write(path: str, arrays: Mapping[str, Any]) -> None:
         # np.savez would take some names for its own keywords.
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
+                if "\0" in name:  # zipfile would cut the name off there.
+                    raise atb.Error(f"a .npz file cannot hold the name of output {name!r}")
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, for_numpy(array))

@@ -162,7 +162,7 @@ def _open(options: argparse.Namespace) -> atb.Graph | Checkpoint:
 
 
 def _is_encoder(path: Path) -> bool:
-    if path.suffix.lower() == ".atb":
+    if path.is_file():
         with contextlib.suppress(atb.Error):  # If the file is at fault, atb.load says why.
             atb.Encoder(path)  # This only maps it.
             return True
@@ -188,6 +188,11 @@ def _inputs(model: atb.Graph | Checkpoint, options: argparse.Namespace) -> dict[
             raise atb.Error("--shape is for encoders and decoders; give --size or --input")
         inputs = _arrays.make_inputs(graph, dict(options.size))
         note("inputs: " + ", ".join(_arrays.describe(*each) for each in inputs.items()))
+        try:
+            graph.setup(inputs, context=options.context)
+        except atb.Error as error:
+            hint = "the inputs are made up, so try other sizes with --size AXIS=N, or give --input"
+            raise atb.Error(f"{error}; {hint}", error.code) from None
         return inputs
     count, length = _shape(model, options)
     model.plan([length])  # Refuses a length that the model does not take.

@@ -152,6 +152,21 @@ def test_inputs_are_made_up_from_what_onnx_declares():
     assert "[7, 96]" in command("explain mlp.onnx --size rows=7").stdout
 
 
+def test_made_up_sizes_that_do_not_fit_are_pointed_out():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        add (float[1, length] x, float[3] z) => (float[1, length] y) { y = Add(x, z) }""")
+    onnx.save(model, "add.onnx")
+    assert "try other sizes with --size" in command("verify add.onnx", status=1).stderr
+    command("verify add.onnx --size length=3")
+
+
+def test_a_saved_encoder_is_known_by_its_content(tiny_bert):
+    atb.Encoder(tiny_bert).save("encoder.bin")
+    command("compile encoder.bin -o encoder.atb")
+    assert Path("encoder.atb").read_bytes() == Path("encoder.bin").read_bytes()
+
+
 def test_the_picture_shows_steps_and_workspace_and_keeps_names_as_text():
     name = '</text><b>&"\x01é'
     mlp(name).save("odd.atb")
@@ -240,6 +255,9 @@ def test_profile_lists_each_step_and_writes_a_trace():
         ("run mlp.atb -i mlp.atb", 1, "not a .npy or .npz file"),
         ("run mlp.atb -i cut.npy", 1, "cannot read the arrays of 'cut.npy'"),
         ("run mlp.atb -i cut.npz", 1, "cannot read the arrays of 'cut.npz'"),
+        ("run mlp.atb -i header.npy", 1, "cannot read the arrays of 'header.npy'"),
+        ("run null.json -i x.npy -o out.npz", 1, r"cannot hold the name of output 'y\x00'"),
+        ("profile null.json -i x.npy --trace null.json", 2, "--trace would overwrite 'null.json'"),
         ("run mlp.atb -i other.zip", 1, "'notes.txt', which is not a NumPy array"),
         ("run mlp.atb -i objects.npy", 1, "cannot read the arrays of 'objects.npy'"),
         ("run mlp.atb -i words.npy -i shift.npy", 1, "input 'x'"),
@@ -267,6 +285,9 @@ def test_profile_lists_each_step_and_writes_a_trace():
 def test_bad_input_gives_one_line_and_no_file(line, status, message):
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-8])
     Path("cut.npz").write_bytes(Path("in.npz").read_bytes()[:-80])
+    Path("header.npy").write_bytes(Path("x.npy").read_bytes().replace(b"64)", b"64 "))
+    ends = {"inputs": ["x"], "outputs": ["y\0"]}
+    Path("null.json").write_text(json.dumps({**ends, "nodes": [{"op": "Softmax", **ends}]}))
     np.save("objects.npy", np.array([None]))
     np.save("words.npy", np.array(["a"]))
     np.save("f64.npy", X.astype(np.float64))
