@@ -4,7 +4,7 @@ namespace atb::graph::onnx {
 
 Var rope(Var x, Var cos, Var sin, bool interleaved) {
   Net& net = x.net();
-  const Sizes shape = x.shape();
+  const Sizes& shape = x.shape();
   const Size tokens = net.symbols().times(shape[0], shape[1]);
   const Var halves = concat({cos, sin}, -1);
   const Var rows = expand(halves, net.list({shape[0], shape[1], 1}));

@@ -61,14 +61,14 @@ GraphParam Net::finish() {
     if (!names.claim(value, name) && names.reserve(name)) second_names.emplace_back(name, value);
   }
 
-  std::vector<const NetNode*> order;
-  for (const NetNode& node : nodes_) {
-    if (node.is_live) order.push_back(&node);
+  std::vector<std::pair<std::size_t, std::size_t>> order;  // By position, and then by age.
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    if (nodes_[i].is_live) order.emplace_back(nodes_[i].position, i);
   }
-  std::stable_sort(order.begin(), order.end(),
-                   [](const NetNode* a, const NetNode* b) { return a->position < b->position; });
+  std::ranges::sort(order);
   param.nodes.reserve(order.size() + second_names.size());
-  for (const NetNode* node : order) {
+  for (const auto& [position, i] : order) {
+    const NetNode* const node = &nodes_[i];
     atb::Node& made =
         param.nodes.emplace_back(atb::Node{.operation = node->operation, .name = node->name});
     for (const Var input : node->inputs) made.inputs.push_back(name_of(input, node->name));

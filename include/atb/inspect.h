@@ -17,7 +17,7 @@
 namespace atb {
 
 /// The last two are both in the workspace. Scratch is one step's own.
-enum class Place : std::uint8_t { kConstant, kInput, kOutput, kWorkspace, kScratch };
+enum class TensorPlace : std::uint8_t { kConstant, kInput, kOutput, kWorkspace, kScratch };
 
 /// Memory that steps touch, whole or through views.
 struct PlanTensor {
@@ -26,7 +26,7 @@ struct PlanTensor {
   DataType dtype = DataType::kNone;
   /// As the first step to touch all of it in order sees it. If none does, it has one axis.
   Dims shape{};
-  Place place = Place::kConstant;
+  TensorPlace place = TensorPlace::kConstant;
   /// Where it starts in the workspace, if it lies there.
   std::size_t offset = 0;
   std::size_t bytes = 0;
@@ -71,7 +71,7 @@ ATB_API void execute_observed(const Plan& plan, const TensorPack& pack, const Bu
                               const std::function<void(const FinishedStep&)>& observer);
 
 /// How far one tensor is from its counterpart in a plain run.
-struct Difference {
+struct PlanDifference {
   /// Indices into the PlanContents of the plan under test: the tensor, and the step that ends it.
   std::size_t tensor = 0;
   std::size_t step = 0;
@@ -88,9 +88,9 @@ struct Difference {
 /// Runs two plans of one graph, the second made with `optimize` off. Compares the outputs, and each
 /// tensor that both hand from node to node under one name, in the order that `plan` computes them.
 /// Updated inputs must be contiguous; they are copied, and stay as they are.
-ATB_API std::vector<Difference> compare_plans(const Plan& plan, const Plan& plain,
-                                              const std::vector<Tensor>& inputs,
-                                              const Context& context);
+ATB_API std::vector<PlanDifference> compare_plans(const Plan& plan, const Plan& plain,
+                                                  const std::vector<Tensor>& inputs,
+                                                  const Context& context);
 
 /// The most that a context's threads can do in a second.
 struct Ceilings {

@@ -9,11 +9,11 @@ from atb._records import (
     Ceilings,
     CheckReport,
     DecoderInfo,
-    Difference,
     EncoderInfo,
     OperationInfo,
     ParamValue,
     PlanContents,
+    PlanDifference,
     Status,
     TensorDesc,
     TokenEvent,
@@ -180,7 +180,7 @@ class Generator:
 def check_operation(operation: Operation, inputs: _Tensors | None = None) -> CheckReport: ...
 def compare_plans(
     operation: Operation, plan: Plan, plain: Plan, inputs: _Tensors, context: Context, /
-) -> list[Difference]: ...
+) -> list[PlanDifference]: ...
 def context_or_default(context: Context | None) -> Context: ...
 def kv_cache_shape(
     dtype: str, *, pages: int, kv_heads: int, head_size: int, page_tokens: int = 64

@@ -19,7 +19,7 @@ from atb._encoder import Output
 from atb._files import replacing
 from atb._hub import find_model
 from atb._profile import Profile
-from atb._records import Difference, PlanContents
+from atb._records import PlanContents, PlanDifference
 
 Checkpoint = atb.Encoder | atb.Decoder
 
@@ -124,7 +124,7 @@ def _tolerance(contents: PlanContents, weights: str | None) -> float:
 
 
 def _report(
-    contents: PlanContents, found: Difference, agreed: list[Difference], tolerance: float
+    contents: PlanContents, found: PlanDifference, agreed: list[PlanDifference], tolerance: float
 ) -> None:
     tensor = contents.tensors[found.tensor]
     print(f"node {found.node!r} diverges: {tensor.name!r} {tensor.dtype} {list(tensor.shape)}")

@@ -116,7 +116,7 @@ class PlanContents(NamedTuple):
     tensors: list[PlanTensor]
 
 
-class Difference(NamedTuple):
+class PlanDifference(NamedTuple):
     tensor: int
     step: int
     node: str

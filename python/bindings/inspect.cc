@@ -58,14 +58,14 @@ nb::list time_steps(const PyOperation& operation, const Plan& plan, nb::handle i
 nb::list compare(const PyOperation& operation, const Plan& plan, const Plan& plain,
                  nb::handle given, const Context& context) {
   const std::vector<Tensor> inputs = to_inputs(*operation.operation, given);
-  std::vector<Difference> differences;
+  std::vector<PlanDifference> differences;
   {
     const WithoutGil unlocked;
     differences = compare_plans(plan, plain, inputs, context);
   }
   nb::list list;
-  const nb::object type = record_type("Difference");
-  for (const Difference& each : differences) {
+  const nb::object type = record_type("PlanDifference");
+  for (const PlanDifference& each : differences) {
     list.append(type(each.tensor, each.step, to_str(each.node), each.error, each.total_error));
   }
   return list;

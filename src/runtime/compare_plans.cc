@@ -72,9 +72,9 @@ struct Run {
   }
 
   /// What a tensor goes by in both plans.
-  std::pair<Place, std::string> key(std::size_t tensor) const {
+  std::pair<TensorPlace, std::string> key(std::size_t tensor) const {
     const PlanTensor& described = contents.tensors[tensor];
-    const bool in_pack = described.place != Place::kWorkspace;
+    const bool in_pack = described.place != TensorPlace::kWorkspace;
     return {described.place,
             in_pack ? std::to_string(contents.addresses[tensor].index) : described.name};
   }
@@ -88,7 +88,7 @@ struct Run {
     const auto node = [&](std::size_t step) { return plan.steps[step].origin.where.data(); };
     for (const auto& [tensor, step] : last_writers) {
       const PlanTensor& described = contents.tensors[tensor];
-      if (described.place != Place::kWorkspace || node(described.last_step) != node(step)) {
+      if (described.place != TensorPlace::kWorkspace || node(described.last_step) != node(step)) {
         found.push_back({tensor, step});
       }
     }
@@ -146,16 +146,16 @@ double relative_error(const PlanTensor& tensor, const std::byte* found, const st
 }
 
 /// Runs the plan, and measures each result that the finished `reference` has too.
-std::vector<Difference> follow(const Plan& plan, const Run& reference,
-                               const std::vector<Tensor>& inputs, const Context& context,
-                               bool replace) {
-  std::multimap<std::pair<Place, std::string>, Result> counterparts;
+std::vector<PlanDifference> follow(const Plan& plan, const Run& reference,
+                                   const std::vector<Tensor>& inputs, const Context& context,
+                                   bool replace) {
+  std::multimap<std::pair<TensorPlace, std::string>, Result> counterparts;
   for (const Result& result : reference.results()) {
     counterparts.emplace(reference.key(result.tensor), result);
   }
   const Run run(*plan.implementation(), inputs, context);
   const std::vector<Result> results = run.results();
-  std::vector<Difference> differences;
+  std::vector<PlanDifference> differences;
   auto next = results.begin();
   execute_observed(plan, run.pack, run.workspace, context, [&](const FinishedStep& step) {
     for (; next != results.end() && next->step == step.index; ++next) {
@@ -176,8 +176,8 @@ std::vector<Difference> follow(const Plan& plan, const Run& reference,
   return differences;
 }
 
-std::vector<Difference> compare(const Plan& plan, const Plan& plain,
-                                const std::vector<Tensor>& inputs, const Context& context) {
+std::vector<PlanDifference> compare(const Plan& plan, const Plan& plain,
+                                    const std::vector<Tensor>& inputs, const Context& context) {
   if (plan.implementation() == nullptr || plain.implementation() == nullptr) {
     core::refuse("a plan is empty; use one from setup");
   }
@@ -191,16 +191,17 @@ std::vector<Difference> compare(const Plan& plan, const Plan& plain,
   runtime::run_plan(reference.plan, {reference.pack.inputs, reference.pack.outputs},
                     reference.workspace, context.state());
   // Quantising can make much of a last bit, so the total error alone would blame sound nodes.
-  std::vector<Difference> differences = follow(plan, reference, inputs, context, true);
-  const std::vector<Difference> totals = follow(plan, reference, inputs, context, false);
+  std::vector<PlanDifference> differences = follow(plan, reference, inputs, context, true);
+  const std::vector<PlanDifference> totals = follow(plan, reference, inputs, context, false);
   for (std::size_t i = 0; i < totals.size(); ++i) differences[i].total_error = totals[i].error;
   return differences;
 }
 
 }  // namespace
 
-std::vector<Difference> compare_plans(const Plan& plan, const Plan& plain,
-                                      const std::vector<Tensor>& inputs, const Context& context) {
+std::vector<PlanDifference> compare_plans(const Plan& plan, const Plan& plain,
+                                          const std::vector<Tensor>& inputs,
+                                          const Context& context) {
   return core::on_behalf_of("compare_plans", [&] { return compare(plan, plain, inputs, context); });
 }
 

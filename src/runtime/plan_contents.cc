@@ -45,7 +45,7 @@ class Collector {
       if (is_new) add(value, addresses[i]);
       PlanTensor& tensor = contents_.tensors[found->second];
       tensor.last_step = contents_.steps.size();
-      if (tensor.place == Place::kWorkspace || tensor.place == Place::kConstant) {
+      if (tensor.place == TensorPlace::kWorkspace || tensor.place == TensorPlace::kConstant) {
         extend(tensor, value);
       }
       if (std::ranges::count(touched, found->second) == 0) touched.push_back(found->second);
@@ -55,18 +55,19 @@ class Collector {
 
   void add(const Value& value, Address address) {
     address.offset = address.base == Base::kWorkspace ? address.offset - value.offset_bytes : 0;
-    PlanTensor tensor{.name = std::string(value.name),
-                      .dtype = value.dtype,
-                      .place = address.base == Base::kFixed ? Place::kConstant : Place::kWorkspace,
-                      .offset = static_cast<std::size_t>(address.offset),
-                      .first_step = contents_.steps.size()};
+    PlanTensor tensor{
+        .name = std::string(value.name),
+        .dtype = value.dtype,
+        .place = address.base == Base::kFixed ? TensorPlace::kConstant : TensorPlace::kWorkspace,
+        .offset = static_cast<std::size_t>(address.offset),
+        .first_step = contents_.steps.size()};
     if (address.base == Base::kInput || address.base == Base::kOutput) {
       const bool is_input = address.base == Base::kInput;
       const PackSlot& slot = (is_input ? plan_.inputs : plan_.outputs)[address.index];
       tensor.name = slot.value.name;
       tensor.dtype = slot.value.dtype;
       tensor.shape = slot.value.shape;
-      tensor.place = is_input ? Place::kInput : Place::kOutput;
+      tensor.place = is_input ? TensorPlace::kInput : TensorPlace::kOutput;
       tensor.bytes = static_cast<std::size_t>(slot.range.last - slot.range.first);
     }
     contents_.tensors.push_back(std::move(tensor));
@@ -96,7 +97,7 @@ class Collector {
     contents_.tensors.push_back({.name = "scratch",
                                  .dtype = DataType::kU8,
                                  .shape = {static_cast<std::int64_t>(bytes)},
-                                 .place = Place::kScratch,
+                                 .place = TensorPlace::kScratch,
                                  .offset = static_cast<std::size_t>(planned.scratch_offset),
                                  .bytes = bytes,
                                  .first_step = contents_.steps.size(),

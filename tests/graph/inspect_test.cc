@@ -39,13 +39,13 @@ TEST(PlanContents, GivesEachStepItsTensorsAndWork) {
   EXPECT_EQ(steps[1].bytes, 2 * 3 * 16 * 4);
   EXPECT_EQ(steps[1].float_operations, 0);
 
-  EXPECT_EQ(tensors[steps[0].reads[0]].place, Place::kInput);
-  EXPECT_EQ(tensors[steps[0].reads[1]].place, Place::kConstant);
-  EXPECT_EQ(tensors[steps[3].writes[0]].place, Place::kOutput);
+  EXPECT_EQ(tensors[steps[0].reads[0]].place, TensorPlace::kInput);
+  EXPECT_EQ(tensors[steps[0].reads[1]].place, TensorPlace::kConstant);
+  EXPECT_EQ(tensors[steps[3].writes[0]].place, TensorPlace::kOutput);
   EXPECT_EQ(steps[1].reads, steps[0].writes);
   const PlanTensor& active = tensors[steps[0].writes[0]];
   EXPECT_EQ(active.name, "active");
-  EXPECT_EQ(active.place, Place::kWorkspace);
+  EXPECT_EQ(active.place, TensorPlace::kWorkspace);
   EXPECT_EQ(active.shape, (Dims{3, 16}));
   EXPECT_EQ(active.bytes, 3U * 16 * 4);
   EXPECT_EQ(active.last_step, 1U);
@@ -95,11 +95,12 @@ TEST(ExecuteObserved, ShowsEachResultBeforeItIsOverwritten) {
                    {"the plan is empty"}));
 }
 
-std::map<std::string, Difference> errors_by_node(const Tensor& scale, const Tensor& plain_scale) {
+std::map<std::string, PlanDifference> errors_by_node(const Tensor& scale,
+                                                     const Tensor& plain_scale) {
   const Tensor weight = noise({16, 8});
   const Tensors inputs{noise({3, 8})};
-  std::map<std::string, Difference> errors;
-  for (const Difference& each :
+  std::map<std::string, PlanDifference> errors;
+  for (const PlanDifference& each :
        compare_plans(plan_of(chain(weight, scale), inputs),
                      plan_of(chain(weight, plain_scale), inputs, false), inputs, context())) {
     errors[each.node] = each;
@@ -137,7 +138,7 @@ TEST(ComparePlans, RaisesNoFalseAlarmOnRandomGraphs) {
     const auto [param, inputs, outputs, inputs_after] = random_graph(seed);
     Tensors copies;
     for (const Tensor& input : inputs) copies.push_back(clone(input));
-    for (const Difference& each :
+    for (const PlanDifference& each :
          compare_plans(plan_of(param, copies), plan_of(param, copies, false), copies, context())) {
       EXPECT_EQ(each.error + each.total_error, 0) << "seed " << seed << ", node " << each.node;
       ++compared;

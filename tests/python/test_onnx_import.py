@@ -166,8 +166,9 @@ def test_einsum_with_varying_sizes(tmp_path, equation, shapes):
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("zeros", [False, True])
 def test_matmul_n_bits(tmp_path, bits, zeros):
+    inputs = "x, b, s, z" if zeros else "x, b, s"
     text = f"""g (float[n, 70] x) => (float[n, 5] y) {{
-        y = com.microsoft.MatMulNBits<K = 70, N = 5, bits = {bits}, block_size = 32>(x, b, s{", z" * zeros})
+        y = com.microsoft.MatMulNBits<K = 70, N = 5, bits = {bits}, block_size = 32>({inputs})
     }}"""
     weights = {"b": RANDOM.integers(0, 256, (5, 3, 4 * bits), np.uint8), "s": noise(15) / 2**bits}
     if zeros:

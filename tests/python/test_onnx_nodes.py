@@ -37,9 +37,9 @@ INTRODUCTION = """\
 # ONNX operators
 
 Generated from ONNX {version}'s {total:,} node tests by `tests/python/test_onnx_nodes.py`. Of those,
-{passed:,} pass, and atb refuses the other {refused:,} with an error that names the cause. The counts
-below are of the tests that use an operator, alone or in the expansion of another. "Refused" covers
-only tests of that operator alone.
+{passed:,} pass, and atb refuses the other {refused:,} with an error that names the cause. The
+counts below are of the tests that use an operator, alone or in the expansion of another. "Refused"
+covers only tests of that operator alone.
 
 Two of the passes are qualified:
 

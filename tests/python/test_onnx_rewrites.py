@@ -195,8 +195,8 @@ def test_a_constant_that_adds_axes_is_not_a_mere_factor(tmp_path):
 
 
 def test_attention_broadcasts_as_its_nodes_do(tmp_path):
-    text = """g (float[?, ?, ?, 8] q, float[?, ?, 8, ?] k, float[?, ?, 7, 8] v, float[?, ?, ?, ?] mask)
-            => (float[] y) {
+    text = """g (float[?, ?, ?, 8] q, float[?, ?, 8, ?] k, float[?, ?, 7, 8] v,
+                 float[?, ?, ?, ?] mask) => (float[] y) {
         scores = MatMul(q, k)  masked = Add(scores, mask)  p = Softmax(masked)  y = MatMul(p, v)
     }"""
     for _ in range(40):

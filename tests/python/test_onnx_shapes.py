@@ -105,7 +105,8 @@ def test_random_chains(tmp_path, seed):
         for _ in range(7):
             chain.step()
         body = "\n".join([*chain.lines, f"y = Identity({chain.name})", "shape = Shape(y)"])
-        text = f"g (float[{', '.join(map(str, chain.axes))}] x) => (float[] y, int64[] shape) {{\n{body}}}"
+        axes = ", ".join(map(str, chain.axes))
+        text = f"g (float[{axes}] x) => (float[] y, int64[] shape) {{\n{body}}}"
         graph = load(model_of(text, **chain.weights), tmp_path)
         for x, expected in zip(chain.inputs, chain.values, strict=True):
             y, shape = graph.run([x])
