@@ -16,7 +16,8 @@ add_library(atb_test_support STATIC ${support})
 target_link_libraries(atb_test_support PUBLIC atb_test_options atb::atb)
 # Every element that a test makes or compares passes through these.
 set_source_files_properties(support/tensors.cc support/layouts.cc support/checks.cc
-  support/packed.cc support/reference.cc gemm/trials.cc PROPERTIES COMPILE_OPTIONS -O1)
+  support/packed.cc support/reference.cc gemm/trials.cc scheduler/references.cc
+  PROPERTIES COMPILE_OPTIONS -O1)
 
 foreach(folder IN LISTS folders)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)

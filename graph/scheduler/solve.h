@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/scheduler/problem.h"
+
+namespace atb::graph::scheduler {
+
+/// A short schedule, in about linear time. It is no longer than any that keeps to one back end,
+/// and uses the host alone unless something else is shorter. Throws for a malformed problem.
+Schedule solve(const Problem& problem);
+
+}  // namespace atb::graph::scheduler
