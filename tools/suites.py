@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -104,7 +105,14 @@ def wheel() -> None:
         away, clean = Path(scratch), {"PYTHONPATH": ""}
         python_env.create(away / "venv")
         programs = away / "venv" / "bin"
-        cached = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
+        # Built beside the preset "python", it shares that one's objects through the cache.
+        shutil.rmtree(build := ROOT / "build" / "wheel", ignore_errors=True)
+        cached = {
+            "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+            "CCACHE_BASEDIR": str(ROOT),
+            "CCACHE_NOHASHDIR": "1",
+            "SKBUILD_BUILD_DIR": str(build),
+        }
         run(programs / "pip", "install", ROOT, cwd=away, env=clean | cached)
         if strays := list((away / "venv").rglob("libatb*")):
             raise Failure(f"the wheel holds the C++ package too: {strays[0]}")
