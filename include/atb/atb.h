@@ -21,5 +21,6 @@
 #include "atb/plugin_check.h"
 #include "atb/plugin_operation.h"
 #include "atb/registry.h"
+#include "atb/scheduler.h"
 #include "atb/tensor.h"
 #include "atb/version.h"

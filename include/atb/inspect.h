@@ -33,6 +33,8 @@ struct PlanTensor {
   /// The first and last step that touch it.
   std::size_t first_step = 0;
   std::size_t last_step = 0;
+  /// Each back end has a workspace of its own.
+  std::string back_end{};
 };
 
 struct PlanStep {
@@ -48,6 +50,11 @@ struct PlanStep {
   /// every pair of query and key, masked or not, in sequences of equal length.
   double float_operations = 0;
   double integer_operations = 0;
+  /// Where it runs: "cpu", "opencl:0". A copy between two is the device's.
+  std::string back_end{};
+  /// In seconds, if the scheduler placed it, and otherwise 0.
+  double predicted_start = 0;
+  double predicted_seconds = 0;
 };
 
 struct PlanContents {
@@ -61,7 +68,7 @@ struct FinishedStep {
   std::size_t index = 0;
   std::chrono::steady_clock::time_point start{};
   std::chrono::steady_clock::time_point end{};
-  /// Views of what it wrote, which a later step may overwrite.
+  /// Views of what it wrote, which a later step may overwrite. On a device, copies on the cpu.
   std::vector<Tensor> written{};
 };
 
@@ -69,6 +76,17 @@ struct FinishedStep {
 ATB_API void execute_observed(const Plan& plan, const TensorPack& pack, const Buffer& workspace,
                               const Context& context,
                               const std::function<void(const FinishedStep&)>& observer);
+
+/// In seconds from the start of a run.
+struct StepTime {
+  double start = 0;
+  double end = 0;
+};
+
+/// As Operation::execute and Context::synchronize, and gives the time of each step. Unlike
+/// execute_observed, it lets steps overlap as they otherwise would.
+ATB_API std::vector<StepTime> execute_timed(const Plan& plan, const TensorPack& pack,
+                                            const Buffer& workspace, const Context& context);
 
 /// How far one tensor is from its counterpart in a plain run.
 struct PlanDifference {

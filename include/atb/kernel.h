@@ -19,7 +19,7 @@ struct Listing {
 };
 
 /// An operator of fixed types and ranks, whose sizes may change between calls. As it is, it runs in
-/// an interpreter and needs no compiler.
+/// an interpreter and needs no compiler. On a device, `setup` compiles it for that device.
 class ATB_API Kernel : public Operation {
  public:
   /// The params that are not listed keep their values.
@@ -37,8 +37,8 @@ class ATB_API Kernel : public Operation {
 
   /// The loops as they were written, and after each pass.
   std::vector<Listing> listings() const;
-  /// The C that `compile` compiles.
-  std::string source() const;
+  /// In "c", which `compile` compiles, or in "opencl" or "cuda", as a typical GPU would get it.
+  std::string source(std::string_view language = "c") const;
 
   /// For atb's own use.
   struct State;

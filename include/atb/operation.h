@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "atb/context.h"
@@ -36,10 +37,10 @@ class ATB_API Plan {
   std::string explain() const;
 
   /// For atb's own use. Null for an empty plan.
+  explicit Plan(std::shared_ptr<const runtime::PlanData> data) : data_(std::move(data)) {}
   const runtime::PlanData* implementation() const noexcept { return data_.get(); }
 
  private:
-  friend class Operation;
   std::shared_ptr<const runtime::PlanData> data_;
 };
 
@@ -68,7 +69,8 @@ class ATB_API Operation {
 
   /// Computes, allocating nothing. The tensors may lie anywhere, but must otherwise be as they were
   /// at `setup`. An output may be the very tensor that an input is where the operation can work in
-  /// place; an overlap that would give a wrong result is refused.
+  /// place; an overlap that would give a wrong result is refused. On a device it only enqueues,
+  /// and the tensors and the workspace must live until Context::synchronize.
   void execute(const Plan& plan, const TensorPack& pack, const Buffer& workspace,
                const Context& context) const;
 

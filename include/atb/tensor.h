@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -23,6 +24,9 @@ struct Device {
 
   friend bool operator==(const Device&, const Device&) = default;
 };
+
+/// "cpu", "opencl:0", "cuda:1"
+ATB_API std::string to_string(Device device);
 
 /// All but the first are packed: they are made by pack_weight, and have a shape but no strides.
 enum class Layout : std::uint8_t {
@@ -152,17 +156,19 @@ class Buffer {
 
   Buffer() = default;
   /// Views memory from the host program's own allocator.
-  Buffer(void* data, std::size_t size, std::shared_ptr<const void> owner = {})
-      : data_(data), size_(size), owner_(std::move(owner)) {}
+  Buffer(void* data, std::size_t size, std::shared_ptr<const void> owner = {}, Device device = {})
+      : data_(data), size_(size), owner_(std::move(owner)), device_(device) {}
 
   void* data() const noexcept { return data_; }
   std::size_t size() const noexcept { return size_; }
   const std::shared_ptr<const void>& owner() const noexcept { return owner_; }
+  Device device() const noexcept { return device_; }
 
  private:
   void* data_ = nullptr;
   std::size_t size_ = 0;
   std::shared_ptr<const void> owner_;
+  Device device_;
 };
 
 }  // namespace atb

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 
 #include "atb/context.h"
@@ -8,11 +9,16 @@
 
 namespace atb::core {
 
+class BackEnds;
+
 struct ContextState {
+  /// Where the tensors of a pack lie.
   Device device;
   Isa isa = Isa::kPortable;
   int threads = 1;
   std::shared_ptr<ThreadPool> pool;  ///< Null with one thread.
+  Executor executor = Executor::kLinear;
+  std::shared_ptr<BackEnds> back_ends{};  ///< Null if the device is "cpu".
 
   Parallel parallel() const { return {pool.get(), threads, nullptr, 0}; }
 };

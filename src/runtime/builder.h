@@ -11,6 +11,10 @@
 #include "runtime/step.h"
 #include "runtime/value.h"
 
+namespace atb::core {
+struct ContextState;
+}
+
 namespace atb::runtime {
 
 struct PlanData;
@@ -24,13 +28,15 @@ struct Origin {
 
 class Builder {
  public:
-  Builder(core::Isa isa, int threads);
+  explicit Builder(const core::ContextState& context);
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
   ~Builder();
 
   core::Isa isa() const { return isa_; }
   int threads() const { return threads_; }
+  /// True if steps should go to a device; see device_steps.h.
+  bool on_device() const { return back_end_ != 0; }
   /// "family_avx2"
   std::string kernel_name(std::string_view family) const;
 
@@ -54,7 +60,14 @@ class Builder {
   /// Gives every temporary memory of its own.
   void disable_reuse();
 
-  // For Operation::setup:
+  /// Where the steps from here on should go: a number among the context's back ends.
+  void set_back_end(std::size_t back_end) { back_end_ = back_end; }
+  std::size_t back_end() const { return back_end_; }
+
+  // For Operation::setup and the scheduler:
+
+  struct State;
+  State& state() const { return *state_; }
 
   /// The pack's input `index`, which `value` describes.
   Value input(std::size_t index, Value value);
@@ -65,10 +78,9 @@ class Builder {
   void finish(PlanData& plan);
 
  private:
-  struct State;
-
   core::Isa isa_;
   int threads_;
+  std::size_t back_end_ = 0;
   std::unique_ptr<State> state_;
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,8 @@
 #include "runtime/value.h"
 
 namespace atb::runtime {
+
+class DeviceConstants;
 
 /// Elementwise work to do on an operator's result before it is stored.
 struct Epilogue {
@@ -79,6 +82,11 @@ class Operator {
 
   /// The struct that a built-in operator was made from; see param_of.
   virtual const void* param_struct() const { return nullptr; }
+
+ private:
+  friend class DeviceConstants;
+  /// The copies of its constants on devices, which outlast any one plan.
+  mutable std::shared_ptr<DeviceConstants> device_constants_;
 };
 
 /// The operator's param struct, if it is a P. For rewrites that look for one operator.

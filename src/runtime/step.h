@@ -12,13 +12,17 @@
 #include "core/parallel.h"
 #include "runtime/value.h"
 
+namespace atb::core {
+struct Lane;
+}
+
 namespace atb::runtime {
 
 /// Where a step finds a tensor when it runs.
 struct Address {
   enum class Base : std::uint8_t { kFixed, kInput, kOutput, kWorkspace };
   Base base = Base::kFixed;
-  std::uint32_t index = 0;     ///< Of the input or output.
+  std::uint32_t index = 0;     ///< Of the input or output, or of the workspace's back end.
   std::int64_t offset = 0;     ///< In bytes.
   std::byte* fixed = nullptr;  ///< A constant, or null for an absent tensor.
 };
@@ -32,9 +36,14 @@ struct PackView {
 /// What a running step is given.
 class Call {
  public:
-  Call(const PackView& pack, std::byte* workspace, const Address* reads, const Address* writes,
-       const core::Parallel& parallel)
-      : pack_(pack), workspace_(workspace), reads_(reads), writes_(writes), parallel_(parallel) {}
+  Call(const PackView& pack, std::byte* const* workspaces, const Address* reads,
+       const Address* writes, const core::Parallel& parallel, core::Lane* lane)
+      : pack_(pack),
+        workspaces_(workspaces),
+        reads_(reads),
+        writes_(writes),
+        parallel_(parallel),
+        lane_(lane) {}
 
   /// The address of Step::reads[i]; null if it is absent.
   template <class T = std::byte>
@@ -47,20 +56,23 @@ class Call {
     return reinterpret_cast<T*>(resolve(writes_[i]));
   }
   const core::Parallel& parallel() const { return parallel_; }
+  /// Of a step on a device.
+  core::Lane& lane() const { return *lane_; }
 
  private:
   std::byte* resolve(const Address& at) const {
     if (at.base == Address::Base::kFixed) return at.fixed;
-    if (at.base == Address::Base::kWorkspace) return workspace_ + at.offset;
+    if (at.base == Address::Base::kWorkspace) return workspaces_[at.index] + at.offset;
     const auto& tensors = at.base == Address::Base::kInput ? pack_.inputs : pack_.outputs;
     return static_cast<std::byte*>(tensors[at.index].data()) + at.offset;
   }
 
   const PackView& pack_;
-  std::byte* workspace_;
+  std::byte* const* workspaces_;
   const Address* reads_;
   const Address* writes_;
   core::Parallel parallel_;
+  core::Lane* lane_;
 };
 
 struct Step {
@@ -78,6 +90,13 @@ struct Step {
   std::size_t scratch_bytes = 0;
   /// Must not allocate, except to throw Error for a bad index, which it checks before it writes.
   std::function<void(const Call&)> run{};
+  /// `run` gets addresses on the Builder's device, and only enqueues on Call::lane's stream.
+  bool on_device = false;
+  /// Twice its multiply-adds, if they and not its bytes decide its time.
+  double float_operations = 0;
+  double integer_operations = 0;
+  /// What it reads and writes, if that is far less than all of its values: 0 means all.
+  double bytes = 0;
 };
 
 }  // namespace atb::runtime
