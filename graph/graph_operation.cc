@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "graph/lower.h"
 #include "graph/passes/passes.h"
+#include "graph/scheduler/place.h"
 
 namespace atb {
 namespace {
@@ -21,7 +22,12 @@ class GraphOperator final : public runtime::Operator {
   }
   void lower(runtime::Builder& builder, runtime::Values inputs,
              std::span<runtime::Value> outputs) const override {
-    graph::lower_program(program_, builder, inputs, outputs);
+    graph::lower_program(program_, program_.stages, builder, inputs, outputs);
+  }
+  std::shared_ptr<const runtime::PlanData> placed_plan(const std::shared_ptr<const Operator>& self,
+                                                       const TensorPack& pack,
+                                                       const Context& context) const override {
+    return graph::scheduler::placed_plan(program_, self, pack, context);
   }
   bool makes_views() const override { return true; }
   const void* param_struct() const override { return &program_.graph; }

@@ -6,8 +6,10 @@
 
 #include "atb/operation.h"
 #include "core/fail.h"
+#include "runtime/builder_state.h"
 #include "runtime/copy_steps.h"
 #include "runtime/expression_step.h"
+#include "runtime/planning.h"
 
 namespace atb::graph {
 namespace {
@@ -174,6 +176,8 @@ class Lowering {
   template <class F>
   void on_behalf_of(NodeId id, std::string_view covers, std::string_view epilogue, const F& f) {
     builder_.set_origin({.covers = covers, .where = program_.wheres[id], .epilogue = epilogue});
+    runtime::Sequencing& sequencing = builder_.state().sequencing;
+    sequencing = runtime::sequencing_of(*graph_.nodes[id].op, sequencing.start);
     try {
       f();
     } catch (const Error& error) {
@@ -260,14 +264,18 @@ std::vector<TensorDesc> infer_program(const Program& program, Values inputs) {
   return descs;
 }
 
-void lower_program(const Program& program, Builder& builder, Values inputs,
-                   std::span<Value> outputs) {
+void lower_program(const Program& program, std::span<const Stage> stages, Builder& builder,
+                   Values inputs, std::span<Value> outputs,
+                   const std::function<void(std::size_t)>& before) {
   const Graph& graph = program.graph;
   if (!program.optimize) builder.disable_reuse();
   builder.add_notes(program.notes);
   Shapes shapes(program, inputs, &builder);
   Lowering lowering(program, builder, shapes);
-  for (const Stage& stage : program.stages) lowering.lower(stage);
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    if (before) before(i);
+    lowering.lower(stages[i]);
+  }
   for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = shapes[graph.outputs[i]];
 }
 

@@ -43,6 +43,10 @@ struct Gemm::State {
       : weights(weights_of(param, tensors.b)),
         transpose_b(param.transpose_b),
         dense_b{tensors.b.dtype(), tensors.b.shape()} {
+    if (context.device().type != DeviceType::kCpu) {
+      core::fail(ErrorCode::kUnsupported, "it runs on the cpu, but the context is for ",
+                 to_string(context.device()), "; there, use the operator Matmul or Linear");
+    }
     const auto op = std::make_shared<GemmOperator>(param);
     const Inputs given = inputs_of(tensors, tensors.b);
     TensorPack pack{.inputs = {given.begin(), given.end()}};

@@ -257,6 +257,9 @@ void add_product(Builder& builder, const Product& product, const runtime::Epilog
   if (!driver.slow_reason().empty()) builder.note(core::cat("slow kernel: ", driver.slow_reason()));
   step.kernel = gemm::name_of(kernel);
   step.scratch_bytes = driver.scratch_bytes();
+  const bool in_floats = kernel.form == RowForm::kFloats || kernel.form == RowForm::kBf16;
+  (in_floats ? step.float_operations : step.integer_operations) =
+      (product.gated ? 4 : 2) * static_cast<double>(output.size()) * static_cast<double>(depth);
   step.in_place = ~0U << kFirstOperand;
   step.run = [driver = std::move(driver), count = step.reads.size()](const Call& call) {
     gemm::Arguments arguments{{}, call.write()};

@@ -31,5 +31,5 @@ add_dependencies(plugins_test test_plugins)
 target_compile_definitions(plugins_test PRIVATE ATB_TEST_PLUGINS="${PROJECT_BINARY_DIR}/plugins")
 target_compile_definitions(compiler_test PRIVATE
   ATB_TEST_CACHE="${PROJECT_BINARY_DIR}/cache" ATB_TEST_CC="${CMAKE_C_COMPILER}")
-set_source_files_properties(graph/file_test.cc graph/onnx_test.cc PROPERTIES
+set_source_files_properties(graph/file_test.cc graph/onnx_test.cc scheduler/profile_test.cc PROPERTIES
   COMPILE_DEFINITIONS ATB_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

@@ -45,7 +45,8 @@ Dims cache_shape(const DecoderInfo& info, std::int64_t pages, std::int64_t page_
 DecoderBatch::DecoderBatch(const Decoder& decoder, std::int64_t pages, std::int64_t page_tokens)
     : vocabulary_(decoder.info().vocab_size),
       width_(std::min(pages, core::ceil_div(decoder.info().max_tokens, page_tokens))),
-      call_(decoder.graph(), decoder.graph()->info().inputs.size(), decoder.context()) {
+      call_(decoder.context()) {
+  call_.set_operation(decoder.graph());
   const DecoderInfo& info = decoder.info();
   const Dims shape = cache_shape(info, pages, page_tokens);
   const std::int64_t bytes = core::checked_bytes(info.cache_type, shape);
@@ -55,7 +56,7 @@ DecoderBatch::DecoderBatch(const Decoder& decoder, std::int64_t pages, std::int6
                     {info.cache_type,
                      shape,
                      static_cast<std::byte*>(all.data()) + i * bytes,
-                     {.owner = all.owner()}});
+                     {.owner = all.owner(), .device = all.device()}});
   }
 }
 

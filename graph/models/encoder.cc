@@ -10,6 +10,7 @@
 #include "graph/models/checkpoint.h"
 #include "graph/models/json.h"
 #include "graph/models/model_file.h"
+#include "graph/models/repeated_call.h"
 #include "graph/models/sentence_modules.h"
 #include "graph/models/token_batch.h"
 #include "graph/models/weighted_graph.h"
@@ -17,26 +18,27 @@
 namespace atb {
 namespace {
 
-// Workspaces that calls have finished with: as many as have run at once. A fresh one would cost a
-// page fault for every page. Nobody waits for the lock, which a fork may have left held for ever.
-class WorkspacePool {
+// Calls that have finished, with their workspaces: as many as have run at once. A fresh workspace
+// would cost a page fault for every page. Nobody waits for the lock, which a fork may have left
+// held for ever.
+class CallPool {
  public:
-  Buffer take() {
+  models::RepeatedCall take(const Context& context) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || idle_.empty()) return {};
-    Buffer workspace = std::move(idle_.back());
+    if (!lock || idle_.empty()) return models::RepeatedCall(context);
+    models::RepeatedCall call = std::move(idle_.back());
     idle_.pop_back();
-    return workspace;
+    return call;
   }
 
-  void give_back(Buffer workspace) {
+  void give_back(models::RepeatedCall call) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (lock) idle_.push_back(std::move(workspace));
+    if (lock) idle_.push_back(std::move(call));
   }
 
  private:
   std::mutex mutex_;
-  std::vector<Buffer> idle_;
+  std::vector<models::RepeatedCall> idle_;
 };
 
 void check_options(const EncoderOptions& options) {
@@ -126,7 +128,7 @@ class Encoder::Model {
 
   Tensor run(EncoderOutput output, std::int64_t width, std::span<const TokenSequence> sequences,
              const Progress& progress) const {
-    const GraphOperation& operation = *graph(output);
+    const std::shared_ptr<const Operation> operation = graph(output);
     models::check_sequences(sequences, parts_.info);
     const auto rows_for = [&](std::span<const TokenSequence> some) {
       if (output != EncoderOutput::kHiddenStates) return std::ssize(some);
@@ -136,23 +138,21 @@ class Encoder::Model {
     };
     Tensor result = Tensor::empty(DataType::kF32, {rows_for(sequences), width});
 
-    Buffer workspace = workspaces_.take();
+    models::RepeatedCall call = calls_.take(context_);
+    call.set_operation(operation);
     auto* rows = result.data<float>();
     for (std::size_t done = 0; done < sequences.size();) {
       const std::span<const TokenSequence> batch = next_batch(sequences.subspan(done));
-      const TensorPack pack{.inputs = models::batch_inputs(batch, parts_.padding),
-                            .outputs = {Tensor(rows, {rows_for(batch), width})}};
-      const Plan plan = operation.setup(pack, context_);
-      if (workspace.size() < plan.workspace_bytes()) {
-        workspace = {};  // So that the two are never held at once.
-        workspace = context_.allocate(plan.workspace_bytes());
+      std::size_t i = 0;
+      for (const Tensor& input : models::batch_inputs(batch, parts_.padding)) {
+        call.set_input(i++, input);
       }
-      operation.execute(plan, pack, workspace, context_);
-      rows += pack.outputs.front().size();
+      call.run(Tensor(rows, {rows_for(batch), width}));
+      rows += rows_for(batch) * width;
       done += batch.size();
       if (progress) progress(done);
     }
-    workspaces_.give_back(std::move(workspace));
+    calls_.give_back(std::move(call));
     return result;
   }
 
@@ -170,7 +170,7 @@ class Encoder::Model {
   Context context_;
   std::int64_t batch_tokens_;
   models::EncoderParts parts_;
-  mutable WorkspacePool workspaces_;
+  mutable CallPool calls_;
 };
 
 Encoder::Encoder(const std::filesystem::path& path, const Context& context,

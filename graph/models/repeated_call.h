@@ -1,43 +1,32 @@
 #pragma once
 
 #include <memory>
-#include <utility>
+#include <vector>
 
 #include "atb/operation.h"
 
 namespace atb::models {
 
-/// An operation that is run again and again on contiguous tensors. It keeps the last plan and the
-/// workspace, so a run with the same shapes as the one before allocates nothing.
+/// An operation with one output that is run again and again on contiguous tensors. It keeps the
+/// last plan and the workspace, so a run with the same shapes as the one before allocates nothing.
+/// If the context is a device's, it carries tensors of the cpu there and back.
 class RepeatedCall {
  public:
-  RepeatedCall(std::shared_ptr<const Operation> operation, std::size_t inputs,
-               const Context& context)
-      : operation_(std::move(operation)),
-        context_(context),
-        pack_{.inputs = std::vector<Tensor>(inputs), .outputs = {Tensor()}} {}
+  explicit RepeatedCall(const Context& context) : context_(context) {}
 
-  void set_input(std::size_t i, Tensor tensor) {
-    planned_ = planned_ && tensor.shape() == pack_.inputs[i].shape();
-    pack_.inputs[i] = std::move(tensor);
-  }
-
-  void run(Tensor output) {
-    pack_.outputs.front() = std::move(output);
-    if (!planned_) {
-      plan_ = operation_->setup(pack_, context_);
-      if (workspace_.size() < plan_.workspace_bytes()) {
-        workspace_ = {};  // So that the two are never held at once.
-        workspace_ = context_.allocate(plan_.workspace_bytes());
-      }
-      planned_ = true;
-    }
-    operation_->execute(plan_, pack_, workspace_, context_);
-  }
+  /// Another operation starts with no inputs, and with the same workspace.
+  void set_operation(const std::shared_ptr<const Operation>& operation);
+  /// Its elements must stay as they are until `run` returns.
+  void set_input(std::size_t i, const Tensor& tensor);
+  void run(const Tensor& output);
 
  private:
-  std::shared_ptr<const Operation> operation_;
+  /// Leaves in `slot` the tensor, or a place for it on the device. True for the latter.
+  bool stand_in(const Tensor& tensor, Tensor& slot) const;
+
   Context context_;
+  std::shared_ptr<const Operation> operation_;
+  std::vector<Tensor> given_;
   TensorPack pack_;
   Plan plan_;
   bool planned_ = false;

@@ -6,9 +6,9 @@
 
 namespace atb::models {
 
-Sampler::Sampler(const Context& context)
-    : call_(make_operation(SampleParam{}), operation_info(SampleParam::kType).inputs.size(),
-            context) {}
+Sampler::Sampler(const Context& context) : call_(Context(context, nullptr)) {
+  call_.set_operation(make_operation(SampleParam{}));
+}
 
 void Sampler::clear() {
   for (auto* values : {&temperatures_, &top_ps_, &min_ps_, &penalties_}) values->clear();

@@ -9,7 +9,7 @@ namespace atb::models {
 
 WeightedGraph::WeightedGraph(std::vector<std::string> inputs, WeightType weights,
                              const Context& context)
-    : param_{.inputs = std::move(inputs)}, weights_(weights), context_(context) {}
+    : param_{.inputs = std::move(inputs)}, weights_(weights), context_(context, nullptr) {}
 
 std::string WeightedGraph::node(const std::string& name, NodeOperation operation,
                                 std::vector<std::string> inputs) {

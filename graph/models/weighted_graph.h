@@ -81,7 +81,7 @@ class WeightedGraph {
   GraphParam param_;
   WeightType weights_;
   std::int64_t bytes_ = 0;
-  Context context_;
+  Context context_;  ///< Its threads alone: weights are prepared on the cpu.
 };
 
 }  // namespace atb::models

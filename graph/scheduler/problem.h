@@ -39,6 +39,8 @@ struct Problem {
   std::vector<std::vector<Link>> links{};
   /// Each comes after those that it needs, and can run on some back end.
   std::vector<Task> tasks{};
+  /// Then nothing runs beside anything else, transfers included.
+  bool is_serial = false;
 
   std::size_t back_ends() const { return links.size(); }
   double transfer(double bytes, std::size_t from, std::size_t to) const {

@@ -141,6 +141,11 @@ void improve(const Problem& problem, const Order& order, const Groups& groups, S
 
 }  // namespace
 
+Schedule keep_to(const Problem& problem, std::size_t back_end) {
+  check(problem);
+  return with_placement(problem, order_by(ranks_by_mean(problem)), all_on(problem, back_end));
+}
+
 Schedule solve(const Problem& problem) {
   check(problem);
   const Groups alone = each_alone(problem);

@@ -8,4 +8,7 @@ namespace atb::graph::scheduler {
 /// and uses the host alone unless something else is shorter. Throws for a malformed problem.
 Schedule solve(const Problem& problem);
 
+/// With every task on this back end, or if it cannot run there, on its fastest.
+Schedule keep_to(const Problem& problem, std::size_t back_end);
+
 }  // namespace atb::graph::scheduler

@@ -14,11 +14,13 @@ Timetable::Timetable(const Problem& problem)
 // When all that it needs has arrived, but for the result of the task `unbooked`.
 double Timetable::ready_time(std::size_t task, std::size_t back_end, std::size_t unbooked) const {
   double ready = problem_.transfer(problem_.tasks[task].input_bytes, kHost, back_end);
+  if (problem_.is_serial) ready += schedule_.length;
   for (const Dependence& need : problem_.tasks[task].needs) {
     if (need.task == unbooked) continue;
     const std::size_t from = schedule_.back_ends[need.task];
     const double end = schedule_.starts[need.task] + problem_.tasks[need.task].times[from];
-    ready = std::max(ready, end + problem_.transfer(need.bytes, from, back_end));
+    const double transfer = problem_.transfer(need.bytes, from, back_end);
+    ready = problem_.is_serial ? ready + transfer : std::max(ready, end + transfer);
   }
   return ready;
 }

@@ -257,7 +257,10 @@ class Attention final : public Builtin<AttentionParam> {
                  .reads = {q, k, v, offsets, kv_offsets, mask},
                  .writes = {target},
                  .scratch_bytes = step.kernels->scratch_bytes(sizes.head_size, sizes.value_size),
-                 .run = step});
+                 .run = step,
+                 .float_operations = 2.0 * step.keys / std::max<std::int64_t>(sizes.sequences, 1) *
+                                     step.tokens * sizes.heads *
+                                     (sizes.head_size + sizes.value_size)});
     store_f32_target(builder, target, outputs[0]);
   }
 

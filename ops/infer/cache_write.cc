@@ -73,7 +73,8 @@ class CacheWrite final : public Builtin<CacheWriteParam> {
     builder.add({.kernel = core::cat("cache_write_", cache.dtype),
                  .reads = std::move(reads),
                  .writes = {cache},
-                 .run = run});
+                 .run = run,
+                 .bytes = 4.0 * k.size() * sizeof(float)});
     if (cache.storage != outputs[0].storage) add_copy(builder, cache, outputs[0], "");
   }
 };

@@ -171,7 +171,8 @@ class Gather final : public Builtin<GatherParam> {
                  .reads = {table, contiguous_indices(builder, inputs[1])},
                  .writes = {y},
                  .run = packed ? gather_packed(builder.isa(), indices, table, picks)
-                               : gather_strided(builder.isa(), indices, table, axis, picks)});
+                               : gather_strided(builder.isa(), indices, table, axis, picks),
+                 .bytes = 2.0 * y.size() * size_of(y.dtype)});
   }
 };
 

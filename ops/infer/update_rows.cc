@@ -70,7 +70,8 @@ class UpdateRows final : public Builtin<UpdateRowsParam> {
     builder.add({.kernel = core::cat("update_rows_", table.dtype),
                  .reads = {picks, rows},
                  .writes = {table},
-                 .run = run});
+                 .run = run,
+                 .bytes = 2.0 * rows.size() * size_of(rows.dtype)});
   }
 };
 

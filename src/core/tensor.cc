@@ -8,6 +8,11 @@
 
 namespace atb {
 
+std::string to_string(Device device) {
+  if (device.type == DeviceType::kCpu) return "cpu";
+  return core::cat(device.type == DeviceType::kCuda ? "cuda:" : "opencl:", device.index);
+}
+
 Tensor::Tensor(DataType dtype, const Dims& shape, void* data, TensorOptions options)
     : dtype_(dtype), data_(data), shape_(shape), options_(std::move(options)) {
   core::checked_bytes(dtype, shape, layout());

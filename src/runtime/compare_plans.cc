@@ -45,11 +45,7 @@ struct Run {
         pack{.inputs = inputs},
         workspace(context.allocate(static_cast<std::size_t>(data.workspace_bytes))) {
     pack.inputs.resize(std::max(inputs.size(), plan.inputs.size()));
-    for (const runtime::PackSlot& slot : plan.outputs) {
-      pack.outputs.push_back(slot.same_as_input
-                                 ? pack.inputs[*slot.same_as_input]
-                                 : Tensor::empty(slot.value.dtype, slot.value.shape));
-    }
+    pack.outputs = runtime::new_outputs(plan, pack.inputs, context);
     runtime::check_pack(plan, {pack.inputs, pack.outputs}, workspace);
     for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
       if (!plan.inputs[i].written) continue;
@@ -66,9 +62,8 @@ struct Run {
 
   std::byte* data(std::size_t tensor) const {
     const runtime::Address& at = contents.addresses[tensor];
-    return runtime::Call({pack.inputs, pack.outputs}, static_cast<std::byte*>(workspace.data()),
-                         nullptr, &at, {})
-        .write();
+    auto* const memory = static_cast<std::byte*>(workspace.data());
+    return runtime::Call({pack.inputs, pack.outputs}, &memory, nullptr, &at, {}, nullptr).write();
   }
 
   /// What a tensor goes by in both plans.
@@ -180,6 +175,9 @@ std::vector<PlanDifference> compare(const Plan& plan, const Plan& plain,
                                     const std::vector<Tensor>& inputs, const Context& context) {
   if (plan.implementation() == nullptr || plain.implementation() == nullptr) {
     core::refuse("a plan is empty; use one from setup");
+  }
+  if (!plan.implementation()->back_ends.empty() || !plain.implementation()->back_ends.empty()) {
+    core::fail(ErrorCode::kUnsupported, "a plan uses a device, but both must be for the cpu");
   }
   if (plain.implementation()->workspace_bytes < plain.implementation()->unshared_bytes) {
     core::refuse("the plain plan reuses memory; make its graph with optimize off");

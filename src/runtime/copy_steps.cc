@@ -8,6 +8,7 @@
 #include "core/fail.h"
 #include "kernels/copy.h"
 #include "runtime/blocks.h"
+#include "runtime/device_steps.h"
 #include "runtime/expression_step.h"
 
 namespace atb::runtime {
@@ -54,6 +55,7 @@ void add_conversion(Builder& builder, const Value& from, const Value& to) {
 void add_copy(Builder& builder, const Value& from, const Value& to, std::string_view reason) {
   if (to.size() == 0) return;
   note_copy(builder, from, reason);
+  if (builder.on_device() && forms_of(builder).add_copy(builder, from, to)) return;
   Dims shape = to.shape;
   std::array strides{from.strides, to.strides};
   core::coalesce(shape, strides);

@@ -1,6 +1,9 @@
 #include "atb/inspect.h"
+#include "core/back_ends.h"
 #include "core/fail.h"
-#include "runtime/step_observer.h"
+#include "core/memory.h"
+#include "runtime/executor.h"
+#include "runtime/operator.h"
 
 namespace atb {
 namespace {
@@ -16,11 +19,26 @@ class Reporter final : public runtime::StepObserver {
     step_.end = std::chrono::steady_clock::now();
     step_.index = index;
     step_.written.clear();
-    const std::vector<runtime::Value>& writes = plan_.steps[index].step.writes;
+    const runtime::PlannedStep& planned = plan_.steps[index];
+    const std::vector<runtime::Value>& writes = planned.step.writes;
+    const bool on_host =
+        planned.back_end == core::kHost || planned.transfer == core::Direction::kToHost;
     for (std::size_t i = 0; i < writes.size(); ++i) {
-      if (!writes[i].present()) continue;
-      step_.written.emplace_back(writes[i].dtype, writes[i].shape, call.write(i),
-                                 TensorOptions{.strides = writes[i].strides, .read_only = true});
+      const runtime::Value& value = writes[i];
+      if (!value.present()) continue;
+      std::byte* data = call.write(i);
+      Buffer copy;
+      if (!on_host && value.size() > 0) {
+        const auto [first, last] =
+            core::byte_range(value.dtype, value.shape, value.strides, value.layout);
+        copy = core::allocate(static_cast<std::size_t>(last - first));
+        call.lane().stream->copy(copy.data(), data + first, copy.size(), core::Direction::kToHost);
+        call.lane().stream->finish();
+        data = static_cast<std::byte*>(copy.data()) - first;
+      }
+      step_.written.emplace_back(
+          value.dtype, value.shape, data,
+          TensorOptions{.strides = value.strides, .owner = copy.owner(), .read_only = true});
     }
     observer_(step_);
   }
@@ -41,7 +59,16 @@ void execute_observed(const Plan& plan, const TensorPack& pack, const Buffer& wo
   if (!observer) core::refuse("execute_observed: the observer is empty");
   core::on_behalf_of(data->op->info().type, [&] {
     Reporter reporter(*data, observer);
-    runtime::run_plan(*data, {pack.inputs, pack.outputs}, workspace, context.state(), reporter);
+    runtime::run_plan(*data, {pack.inputs, pack.outputs}, workspace, context.state(), &reporter);
+  });
+}
+
+std::vector<StepTime> execute_timed(const Plan& plan, const TensorPack& pack,
+                                    const Buffer& workspace, const Context& context) {
+  const runtime::PlanData* const data = plan.implementation();
+  if (data == nullptr) core::refuse("execute_timed: the plan is empty; use one from setup");
+  return core::on_behalf_of(data->op->info().type, [&] {
+    return runtime::time_plan(*data, {pack.inputs, pack.outputs}, workspace, context.state());
   });
 }
 

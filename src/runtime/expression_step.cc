@@ -8,6 +8,7 @@
 #include "expr/program.h"
 #include "expr/text.h"
 #include "runtime/blocks.h"
+#include "runtime/device_steps.h"
 
 namespace atb::runtime {
 namespace {
@@ -63,6 +64,8 @@ TensorDesc infer_expression(const expr::Expr& expr, Values inputs) {
 
 void add_expression(Builder& builder, const expr::Expr& expr, Values inputs, const Value& output) {
   if (output.size() == 0) return;
+  if (builder.on_device() && forms_of(builder).add_expression(builder, expr, inputs, output))
+    return;
   Dims shape = output.shape;
   std::vector<Dims> strides;
   strides.reserve(inputs.size() + 1);

@@ -1,5 +1,6 @@
 #include "atb/operation.h"
 
+#include "core/back_ends.h"
 #include "core/context_state.h"
 #include "core/fail.h"
 #include "runtime/operator.h"
@@ -10,7 +11,6 @@ namespace {
 
 using core::on_behalf_of;
 using runtime::Operator;
-using runtime::PackSlot;
 using runtime::PlanData;
 using runtime::Value;
 
@@ -46,16 +46,19 @@ Status Operation::validate(const TensorPack& pack) const {
 
 Plan Operation::setup(const TensorPack& pack, const Context& context) const {
   return on_behalf_of(info().type, [&] {
-    Plan plan;
-    plan.data_ = runtime::make_plan(implementation_, pack, context.state().isa, context.threads());
-    return plan;
+    const core::ContextState& state = context.state();
+    if (state.back_ends && state.back_ends->home() == core::kHost) {
+      auto placed = implementation_->placed_plan(implementation_, pack, context);
+      if (placed) return Plan(std::move(placed));
+    }
+    return Plan(runtime::Draft(implementation_, pack, state).finish());
   });
 }
 
 void Operation::execute(const Plan& plan, const TensorPack& pack, const Buffer& workspace,
                         const Context& context) const {
   on_behalf_of(info().type, [&] {
-    const PlanData* const data = plan.data_.get();
+    const PlanData* const data = plan.implementation();
     if (data == nullptr || data->op != implementation_) {
       core::refuse("the plan ", data == nullptr ? "is empty" : "is another operation's",
                    "; use one from this operation's setup");
@@ -69,11 +72,7 @@ std::vector<Tensor> Operation::run(const std::vector<Tensor>& inputs,
   TensorPack pack{.inputs = inputs};
   const Plan plan = setup(pack, context);
   const Buffer workspace = on_behalf_of(info().type, [&] {
-    for (const PackSlot& slot : plan.data_->outputs) {
-      pack.outputs.push_back(slot.same_as_input
-                                 ? inputs[*slot.same_as_input]
-                                 : Tensor::empty(slot.value.dtype, slot.value.shape));
-    }
+    pack.outputs = runtime::new_outputs(*plan.implementation(), inputs, context);
     return plan.workspace_bytes() > 0 ? context.allocate(plan.workspace_bytes()) : Buffer();
   });
   execute(plan, pack, workspace, context);

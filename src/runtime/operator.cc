@@ -49,6 +49,11 @@ void Operator::lower_with_epilogue(Builder& /*builder*/, Values /*inputs*/,
   core::fail(ErrorCode::kInternal, info().type, " takes no epilogue");
 }
 
+std::shared_ptr<const PlanData> Operator::placed_plan(const std::shared_ptr<const Operator>&,
+                                                      const TensorPack&, const Context&) const {
+  return nullptr;
+}
+
 bool Operator::has_effect() const {
   const std::vector<InputInfo>& inputs = info().inputs;
   return std::any_of(inputs.begin(), inputs.end(), [](const InputInfo& i) { return i.updated; });

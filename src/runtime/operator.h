@@ -83,6 +83,11 @@ class Operator {
   /// The struct that a built-in operator was made from; see param_of.
   virtual const void* param_struct() const { return nullptr; }
 
+  /// The plan for a context whose device is "auto", if it has parts to place. `self` is this.
+  virtual std::shared_ptr<const PlanData> placed_plan(const std::shared_ptr<const Operator>& self,
+                                                      const TensorPack& pack,
+                                                      const Context& context) const;
+
  private:
   friend class DeviceConstants;
   /// The copies of its constants on devices, which outlast any one plan.

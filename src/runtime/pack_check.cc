@@ -54,8 +54,9 @@ void check_tensor(const PackSlot& slot, const Tensor& tensor, bool is_output) {
     core::refuse(name_of(slot, is_output), " is ", layout_text(value_of(tensor, {})),
                  ", but the plan is for one that is ", layout_text(planned), "; set it up again");
   }
-  if (tensor.device().type != DeviceType::kCpu) {
-    core::refuse(name_of(slot, is_output), " is on another device, but the plan is for the cpu");
+  if (tensor.device() != slot.device && tensor.size() > 0) {
+    core::refuse(name_of(slot, is_output), " is on the device ", to_string(tensor.device()),
+                 ", but the plan needs it on ", to_string(slot.device));
   }
   if (tensor.data() == nullptr && tensor.size() > 0) {
     core::refuse(name_of(slot, is_output), " has no data");
@@ -150,10 +151,14 @@ std::vector<std::byte> copy_elements(const Tensor& tensor) {
   return elements;
 }
 
-void check_buffer(const Buffer& buffer, std::size_t bytes, std::string_view name) {
+void check_buffer(const Buffer& buffer, std::size_t bytes, std::string_view name, Device device) {
   if (bytes == 0) return;
   const std::size_t size = buffer.data() != nullptr ? buffer.size() : 0;
   if (size < bytes) core::refuse(name, " has ", size, " bytes, but the plan needs ", bytes);
+  if (buffer.device() != device) {
+    core::refuse(name, " is on the device ", to_string(buffer.device()), ", but must be on ",
+                 to_string(device), "; use the context's allocate");
+  }
   if (reinterpret_cast<std::uintptr_t>(buffer.data()) % Buffer::kAlignment != 0) {
     core::refuse(name, " must be aligned to ", Buffer::kAlignment, " bytes");
   }
@@ -161,7 +166,9 @@ void check_buffer(const Buffer& buffer, std::size_t bytes, std::string_view name
 
 std::int64_t check_pack_bytes(const PlanData& plan) {
   const std::size_t count = plan.inputs.size() + plan.outputs.size();
-  return count <= kExtentsOnStack ? 0 : static_cast<std::int64_t>(count * sizeof(Extent));
+  return count <= kExtentsOnStack || plan.home != 0
+             ? 0
+             : static_cast<std::int64_t>(count * sizeof(Extent));
 }
 
 void check_pack(const PlanData& plan, const PackView& pack, const Buffer& workspace) {
@@ -173,7 +180,8 @@ void check_pack(const PlanData& plan, const PackView& pack, const Buffer& worksp
   for (std::size_t i = pack.inputs.size(); i < plan.inputs.size(); ++i) {
     if (plan.inputs[i].value.present()) check_tensor(plan.inputs[i], Tensor(), false);
   }
-  check_buffer(workspace, static_cast<std::size_t>(plan.workspace_bytes), "the workspace");
+  check_buffer(workspace, static_cast<std::size_t>(plan.workspace_bytes), "the workspace",
+               plan.device());
 
   const auto start = reinterpret_cast<std::intptr_t>(workspace.data());
   for_each_tensor(
@@ -191,8 +199,11 @@ void check_pack(const PlanData& plan, const PackView& pack, const Buffer& worksp
       });
 
   std::array<Extent, kExtentsOnStack> on_stack;
-  Extent* const extents =
-      check_pack_bytes(plan) == 0 ? on_stack.data() : static_cast<Extent*>(workspace.data());
+  const std::size_t most = pack.inputs.size() + pack.outputs.size();
+  std::vector<Extent> on_heap(plan.home != 0 && most > kExtentsOnStack ? most : 0);
+  Extent* const extents = !on_heap.empty()              ? on_heap.data()
+                          : check_pack_bytes(plan) == 0 ? on_stack.data()
+                                                        : static_cast<Extent*>(workspace.data());
   std::size_t count = 0;
   for_each_tensor(
       plan, pack,
@@ -201,6 +212,20 @@ void check_pack(const PlanData& plan, const PackView& pack, const Buffer& worksp
         extents[count++] = extent_of(slot, tensor, index, is_output);
       });
   check_overlaps({extents, count});
+}
+
+void check_device_memory(const PlanData& plan, const PackView& pack,
+                         const core::Accelerator& accelerator) {
+  for_each_tensor(
+      plan, pack, [&](const PackSlot& slot, const Tensor& tensor, std::size_t, bool is_output) {
+        if (tensor.size() == 0 || !tensor.defined() || slot.device != accelerator.device()) return;
+        if (accelerator.may_hold(static_cast<std::byte*>(tensor.data()) + slot.range.first,
+                                 static_cast<std::size_t>(slot.range.last - slot.range.first))) {
+          return;
+        }
+        core::refuse(name_of(slot, is_output), " is said to be on ", to_string(slot.device),
+                     ", but does not lie within that device's memory");
+      });
 }
 
 }  // namespace atb::runtime

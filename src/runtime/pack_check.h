@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "atb/tensor.h"
+#include "core/device.h"
 #include "runtime/plan_data.h"
 
 namespace atb::runtime {
@@ -19,7 +20,12 @@ std::int64_t check_pack_bytes(const PlanData& plan);
 /// is written overlaps anything that is still needed.
 void check_pack(const PlanData& plan, const PackView& pack, const Buffer& workspace);
 
+/// After check_pack, throws for a tensor that is not in the memory of the device that it names.
+void check_device_memory(const PlanData& plan, const PackView& pack,
+                         const core::Accelerator& accelerator);
+
 /// Throws unless the buffer is aligned and holds `bytes`, or none are needed.
-void check_buffer(const Buffer& buffer, std::size_t bytes, std::string_view name);
+void check_buffer(const Buffer& buffer, std::size_t bytes, std::string_view name,
+                  Device device = {});
 
 }  // namespace atb::runtime

@@ -33,7 +33,9 @@ std::string memory_text(const PlanData& plan, const PlannedStep& planned) {
   if (planned.overwrites) {
     return core::cat("in place of ", core::quote(planned.step.reads[*planned.overwrites].name));
   }
-  return core::cat("workspace+", at.offset);
+  const std::string device =
+      plan.back_ends.empty() ? "" : to_string(plan.device_of(at.index)) + " ";
+  return core::cat(device, "workspace+", at.offset);
 }
 
 std::string table_text(const std::vector<Row>& rows) {
@@ -87,7 +89,7 @@ std::string runtime::explain(const PlanData& plan) {
     const runtime::Step& step = planned.step;
     const std::string covers =
         core::escape(core::cat(planned.origin.covers, step.detail, planned.origin.epilogue));
-    rows.push_back({std::to_string(rows.size() - 1), step.kernel, covers,
+    rows.push_back({core::cat(planned.joins ? "+" : "", rows.size() - 1), step.kernel, covers,
                     to_string(step.writes[0].shape), memory_text(plan, planned)});
   }
   std::string text = table_text(rows);
@@ -97,6 +99,14 @@ std::string runtime::explain(const PlanData& plan) {
   for (const std::string& line : plan.notes) text.append(line).append("\n");
   if (plan.isa == core::Isa::kPortable) {
     text += "slow kernels: the portable ones are in use, which have no vector instructions\n";
+  }
+  if (std::ranges::any_of(plan.steps, &PlannedStep::joins)) {
+    text += "a step with + runs at once with the one before, on another thread\n";
+  }
+  for (const auto& [device, bytes] : plan.back_ends) {
+    if (bytes == 0) continue;
+    text +=
+        core::cat("the context holds ", with_commas(bytes), " bytes on ", to_string(device), "\n");
   }
   return text + core::cat("workspace ", with_commas(plan.workspace_bytes), " bytes (lower bound ",
                           with_commas(plan.lower_bound_bytes), "; without reuse ",

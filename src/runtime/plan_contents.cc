@@ -26,9 +26,14 @@ class Collector {
       PlanStep described{
           .kernel = step.kernel,
           .covers = core::cat(planned.origin.covers, step.detail, planned.origin.epilogue),
-          .reads = touch(step.reads, addresses),
-          .writes = touch(step.writes, addresses + step.reads.size())};
-      count_work(step, described);
+          .reads = touch(step.reads, addresses, planned.back_end),
+          .writes = touch(step.writes, addresses + step.reads.size(), planned.back_end),
+          .bytes = work_of(step).bytes,
+          .float_operations = step.float_operations,
+          .integer_operations = step.integer_operations,
+          .back_end = to_string(plan_.device_of(planned.back_end)),
+          .predicted_start = planned.predicted_start,
+          .predicted_seconds = planned.predicted_seconds};
       if (planned.scratch_offset >= 0) add_scratch(planned);
       contents_.steps.push_back(std::move(described));
     }
@@ -36,13 +41,13 @@ class Collector {
   }
 
  private:
-  std::vector<std::size_t> touch(Values values, const Address* addresses) {
+  std::vector<std::size_t> touch(Values values, const Address* addresses, std::size_t back_end) {
     std::vector<std::size_t> touched;
     for (std::size_t i = 0; i < values.size(); ++i) {
       const Value& value = values[i];
       if (!value.present() || value.size() == 0) continue;
       const auto [found, is_new] = by_storage_.try_emplace(value.storage, contents_.tensors.size());
-      if (is_new) add(value, addresses[i]);
+      if (is_new) add(value, addresses[i], back_end);
       PlanTensor& tensor = contents_.tensors[found->second];
       tensor.last_step = contents_.steps.size();
       if (tensor.place == TensorPlace::kWorkspace || tensor.place == TensorPlace::kConstant) {
@@ -53,18 +58,21 @@ class Collector {
     return touched;
   }
 
-  void add(const Value& value, Address address) {
+  void add(const Value& value, Address address, std::size_t back_end) {
+    if (address.base == Base::kWorkspace) back_end = address.index;
     address.offset = address.base == Base::kWorkspace ? address.offset - value.offset_bytes : 0;
     PlanTensor tensor{
         .name = std::string(value.name),
         .dtype = value.dtype,
         .place = address.base == Base::kFixed ? TensorPlace::kConstant : TensorPlace::kWorkspace,
         .offset = static_cast<std::size_t>(address.offset),
-        .first_step = contents_.steps.size()};
+        .first_step = contents_.steps.size(),
+        .back_end = to_string(plan_.device_of(back_end))};
     if (address.base == Base::kInput || address.base == Base::kOutput) {
       const bool is_input = address.base == Base::kInput;
       const PackSlot& slot = (is_input ? plan_.inputs : plan_.outputs)[address.index];
       tensor.name = slot.value.name;
+      tensor.back_end = to_string(slot.device);
       tensor.dtype = slot.value.dtype;
       tensor.shape = slot.value.shape;
       tensor.place = is_input ? TensorPlace::kInput : TensorPlace::kOutput;
@@ -101,7 +109,8 @@ class Collector {
                                  .offset = static_cast<std::size_t>(planned.scratch_offset),
                                  .bytes = bytes,
                                  .first_step = contents_.steps.size(),
-                                 .last_step = contents_.steps.size()});
+                                 .last_step = contents_.steps.size(),
+                                 .back_end = "cpu"});
     contents_.addresses.push_back({.base = Base::kWorkspace, .offset = planned.scratch_offset});
   }
 

@@ -4,17 +4,18 @@
 
 #include "core/fail.h"
 #include "core/float_mode.h"
+#include "runtime/builder_state.h"
 #include "runtime/pack_check.h"
-#include "runtime/step_observer.h"
 
 namespace atb::runtime {
 namespace {
 
-void check_on_cpu(const Tensor& tensor, std::string_view role, std::string_view name) {
-  if (tensor.device().type == DeviceType::kCpu) return;
-  core::refuse(role, " ", core::quote(name), " is on a ",
-               tensor.device().type == DeviceType::kCuda ? "cuda" : "opencl",
-               " device, but must be on the cpu");
+/// A tensor without data stands only for its shape.
+void check_device(const Tensor& tensor, Device device, std::string_view role, std::string_view name,
+                  std::string_view why) {
+  if (tensor.device() == device || tensor.data() == nullptr || tensor.size() == 0) return;
+  core::refuse(role, " ", core::quote(name), " is on the device ", to_string(tensor.device()),
+               ", but must be on ", to_string(device), why);
 }
 
 /// A kernel that writes one element through two indices would race with itself.
@@ -39,42 +40,10 @@ void check_writable(const Tensor& tensor, std::string_view role, std::string_vie
   }
 }
 
-PackSlot slot_for(const Value& value, bool written) {
+PackSlot slot_for(const Value& value, bool written, Device device) {
   if (!value.present()) return {value};
-  return {value, core::byte_range(value.dtype, value.shape, value.strides, value.layout), written};
-}
-
-core::Parallel threads_for(const PlanData& plan, const core::ContextState& context) {
-  if (plan.isa != context.isa) {
-    core::refuse("the plan is for ", to_string(plan.isa), ", but the context is for ",
-                 to_string(context.isa), "; set it up again");
-  }
-  return context.parallel();
-}
-
-void run_steps(const PlanData& plan, const PackView& pack, const Buffer& workspace,
-               const core::Parallel& parallel, StepObserver* observer) {
-  check_pack(plan, pack, workspace);
-  const core::DefaultFloatMode mode;
-  auto* const memory = static_cast<std::byte*>(workspace.data());
-  for (const PlannedStep& planned : plan.steps) {
-    const Step& step = planned.step;
-    const Address* const reads = &plan.addresses[planned.first_address];
-    std::byte* const scratch =
-        planned.scratch_offset < 0 ? nullptr : memory + planned.scratch_offset;
-    const Call call(pack, memory, reads, reads + step.reads.size(),
-                    parallel.with(plan.threads, scratch, step.scratch_bytes));
-    if (observer != nullptr) observer->before_step();
-    try {
-      step.run(call);
-    } catch (const Error& error) {
-      if (planned.origin.where.empty()) throw;
-      core::rethrow_at(planned.origin.where, error);
-    }
-    if (observer != nullptr) {
-      observer->after_step(static_cast<std::size_t>(&planned - plan.steps.data()), call);
-    }
-  }
+  return {value, core::byte_range(value.dtype, value.shape, value.strides, value.layout), written,
+          device};
 }
 
 }  // namespace
@@ -87,9 +56,10 @@ std::vector<Value> input_values(const Operator& op, const std::vector<Tensor>& i
   values.reserve(std::max(inputs.size(), op.info().inputs.size()));
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const InputInfo& info = input_info(op, i);
-    check_on_cpu(inputs[i], "input", info.name);
     values.push_back(value_of(inputs[i], info.name));
-    if (info.decides_shape) values.back().known = inputs[i].data();
+    if (!info.decides_shape) continue;
+    check_device(inputs[i], {}, "input", info.name, ", since its values decide shapes");
+    values.back().known = inputs[i].data();
   }
   return values;
 }
@@ -112,7 +82,6 @@ void check_written(const Operator& op, const TensorPack& pack, std::span<const T
                    output.layout() != Layout::kStrided ? "packed " : "", output.dtype(), " ",
                    output.shape(), ", but these inputs give ", descs[i].dtype, " ", descs[i].shape);
     }
-    check_on_cpu(output, "output", info.name);
     check_writable(output, "output", info.name);
     if (info.same_as_input && (output.data() != pack.inputs[*info.same_as_input].data() ||
                                output.strides() != pack.inputs[*info.same_as_input].strides())) {
@@ -123,64 +92,87 @@ void check_written(const Operator& op, const TensorPack& pack, std::span<const T
   }
 }
 
-std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Operator>& owner,
-                                          const TensorPack& pack, core::Isa isa, int threads) {
+Draft::Draft(const std::shared_ptr<const Operator>& op, const TensorPack& pack,
+             const core::ContextState& context, const Lowering& lowering)
+    : plan_(std::make_shared<PlanData>()), builder_(context) {
+  constexpr std::string_view kWhy = ", where the context is; nothing is copied unasked";
   const core::DefaultFloatMode mode;
-  const auto result = std::make_shared<PlanData>();
-  PlanData& plan = *result;
-  plan.op = owner;
-  const Operator& op = *owner;
-  std::vector<Value> inputs = input_values(op, pack.inputs);
-  const std::vector<TensorDesc> descs = infer_outputs(op, inputs);
-  check_written(op, pack, descs);
+  PlanData& plan = *plan_;
+  plan.op = op;
+  builder_.state().op = op.get();
+  const std::size_t home = builder_.state().home();
+  std::vector<Value> inputs = input_values(*op, pack.inputs);
+  const std::vector<TensorDesc> descs = infer_outputs(*op, inputs);
+  check_written(*op, pack, descs);
 
-  Builder builder(isa, threads);
   plan.inputs.reserve(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const InputInfo& info = input_info(op, i);
+    const InputInfo& info = input_info(*op, i);
+    const Device device = info.decides_shape ? Device() : context.device;
+    if (i < pack.inputs.size()) check_device(pack.inputs[i], device, "input", info.name, kWhy);
     inputs[i].name = info.name;
-    inputs[i] = builder.input(i, inputs[i]);
-    plan.inputs.push_back(slot_for(inputs[i], info.updated));
-    if (inputs[i].known != nullptr) {
-      plan.inputs.back().elements = copy_elements(pack.inputs[i]);
-    }
+    builder_.set_back_end(info.decides_shape ? core::kHost : home);
+    inputs[i] = builder_.input(i, inputs[i]);
+    plan.inputs.push_back(slot_for(inputs[i], info.updated, device));
+    if (inputs[i].known != nullptr) plan.inputs.back().elements = copy_elements(pack.inputs[i]);
   }
 
-  builder.set_origin({.covers = op.info().type});
-  std::vector<Value> results = prepare_outputs(op, builder, inputs, descs);
-  op.lower(builder, inputs, results);
+  builder_.set_back_end(home);
+  builder_.set_origin({.covers = op->info().type});
+  builder_.state().sequencing = sequencing_of(*op);
+  std::vector<Value> results = prepare_outputs(*op, builder_, inputs, descs);
+  if (lowering) {
+    lowering(builder_, inputs, results);
+  } else {
+    op->lower(builder_, inputs, results);
+  }
 
-  builder.set_origin({.covers = op.info().type});
+  builder_.set_back_end(home);
+  builder_.set_origin({.covers = op->info().type});
   for (std::size_t i = 0; i < descs.size(); ++i) {
-    const OutputInfo& info = output_info(op, i);
-    Value target =
-        pack.outputs.empty() ? value_of(descs[i], info.name) : value_of(pack.outputs[i], info.name);
+    const OutputInfo& info = output_info(*op, i);
+    Value target = value_of(descs[i], info.name);
+    if (!pack.outputs.empty()) {
+      check_device(pack.outputs[i], context.device, "output", info.name, kWhy);
+      target = value_of(pack.outputs[i], info.name);
+    }
     if (info.same_as_input) {
       target.strides = inputs[*info.same_as_input].strides;
     } else {
-      builder.output(i, results[i], target);
+      builder_.output(i, results[i], target);
     }
-    plan.outputs.push_back(slot_for(target, true));
+    plan.outputs.push_back(slot_for(target, true, context.device));
     plan.outputs.back().same_as_input = info.same_as_input;
   }
-  builder.finish(plan);
-  plan.workspace_bytes = std::max(plan.workspace_bytes, check_pack_bytes(plan));
-  return result;
 }
 
-void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
-              const core::Parallel& parallel) {
-  run_steps(plan, pack, workspace, parallel, nullptr);
+std::shared_ptr<PlanData> Draft::finish() {
+  builder_.finish(*plan_);
+  plan_->workspace_bytes = std::max(plan_->workspace_bytes, check_pack_bytes(*plan_));
+  return std::move(plan_);
 }
 
-void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
-              const core::ContextState& context) {
-  run_steps(plan, pack, workspace, threads_for(plan, context), nullptr);
+std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Operator>& op,
+                                          const TensorPack& pack, core::Isa isa, int threads) {
+  const core::ContextState context{.device = {}, .isa = isa, .threads = threads, .pool = {}};
+  return Draft(op, pack, context).finish();
 }
 
-void run_plan(const PlanData& plan, const PackView& pack, const Buffer& workspace,
-              const core::ContextState& context, StepObserver& observer) {
-  run_steps(plan, pack, workspace, threads_for(plan, context), &observer);
+Sequencing sequencing_of(const Operator& op, double start) {
+  const bool is_opaque = op.param_struct() == nullptr;
+  // A built-in operator's only effect is on memory, which orders its steps already.
+  return {.start = start, .has_effect = is_opaque && op.has_effect(), .is_opaque = is_opaque};
+}
+
+std::vector<Tensor> new_outputs(const PlanData& plan, const std::vector<Tensor>& inputs,
+                                const Context& context) {
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan.outputs.size());
+  for (const PackSlot& slot : plan.outputs) {
+    outputs.push_back(slot.same_as_input ? inputs[*slot.same_as_input]
+                                         : context.empty(slot.value.dtype, slot.value.shape));
+  }
+  return outputs;
 }
 
 }  // namespace atb::runtime

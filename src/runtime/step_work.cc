@@ -1,13 +1,14 @@
 #include "runtime/step_work.h"
 
 #include <algorithm>
-
-#include "gemm/problem.h"
+#include <cmath>
 
 namespace atb::runtime {
 namespace {
 
-double count(const Value& value) { return static_cast<double>(value.size()); }
+// What one core of a recent server sustains.
+constexpr double kCoreOperations = 60e9;
+constexpr double kCoreBytes = 15e9;
 
 double distinct_bytes(const Value& value) {
   if (!value.present()) return 0;
@@ -18,51 +19,33 @@ double distinct_bytes(const Value& value) {
   return static_cast<double>(core::checked_bytes(value.dtype, shape, value.layout));
 }
 
-double distinct_bytes(Values values) {
-  double total = 0;
-  for (const Value& value : values) total += distinct_bytes(value);
-  return total;
-}
-
-void count_product(const Step& step, PlanStep& to) {
-  const Value& a = step.reads[gemm::kA];
-  const Value& b = step.reads[gemm::kB];
-  const Value& d = step.writes[0];
-  // A packed B is [N, K], where N is twice D's width if it is gated. Then A may be in any form.
-  const bool packed = b.layout != Layout::kStrided;
-  const std::int64_t each_row =
-      packed ? b.shape[b.rank() - 2] * b.shape.back() : a.shape.back() * d.shape.back();
-  const bool floats = a.dtype == DataType::kF32 || step.kernel.find("_fast_") != std::string::npos;
-  const std::int64_t rows = d.size() / d.shape.back();
-  (floats ? to.float_operations : to.integer_operations) =
-      2 * static_cast<double>(rows) * static_cast<double>(each_row);
-}
-
-void count_attention(const Step& step, PlanStep& to) {
-  const Value& q = step.reads[0];
-  const Value& k = step.reads[1];
-  const Value& offsets = step.reads[3];
-  const double sequences = offsets.present() ? std::max(count(offsets) - 1, 1.0) : 1;
-  const double keys = static_cast<double>(k.shape[k.rank() == 4 ? 1 : 0]) / sequences;
-  to.float_operations = 2 * keys * (count(q) + count(step.writes[0]));
-}
-
 }  // namespace
 
-void count_work(const Step& step, PlanStep& to) {
-  double read = distinct_bytes(step.reads);
-  double written = distinct_bytes(step.writes);
-  const std::string& kernel = step.kernel;
-  if (kernel.starts_with("gemm_")) {
-    count_product(step, to);
-  } else if (kernel.starts_with("attention_")) {
-    count_attention(step, to);
-  } else if (kernel.starts_with("gather_")) {
-    read = std::min(read, written);  // Only some rows of the table.
-  } else if (kernel.starts_with("cache_write_") || kernel.starts_with("update_rows_")) {
-    written = std::min(read, written);
+Work work_of(const Step& step) {
+  Work work{step.float_operations + step.integer_operations, step.bytes};
+  if (work.bytes > 0) return work;
+  for (const auto* values : {&step.reads, &step.writes}) {
+    for (const Value& value : *values) work.bytes += distinct_bytes(value);
   }
-  to.bytes = read + written;
+  return work;
+}
+
+double estimate_on_cpu(const Work& work, int threads) {
+  // Cores share the way to memory.
+  return 0.2e-6 + std::max(work.operations / (kCoreOperations * threads),
+                           work.bytes / (kCoreBytes * std::sqrt(threads)));
+}
+
+double estimate_on_device(const Work& work, const core::DeviceTraits& device) {
+  // Kernels written for GPUs reach a small part of what the cpu's own do on the same cores.
+  if (device.is_cpu) return 20e-6 + 8 * estimate_on_cpu(work, device.compute_units);
+  // The peaks are rarely reached, and a node that is wrongly moved costs more than one left alone.
+  return 5e-6 + std::max(work.operations / std::max(0.2 * device.float_operations, 1e9),
+                         work.bytes / std::max(0.5 * device.bytes, 1e9));
+}
+
+double estimate_transfer(double bytes, const core::DeviceTraits& device) {
+  return (device.is_cpu ? 30e-6 : 12e-6) + bytes / 8e9;
 }
 
 }  // namespace atb::runtime

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/scheduler/profile.h"
+#include "graph/scheduler/staged_call.h"
+#include "graph/scheduler/step_times.h"
+
+namespace atb::graph::scheduler {
+
+/// Runs the call on each back end where `known` lacks one of its steps, and then alternates back
+/// ends for the transfers. Gives the times that were lacking. It works on copies of updated inputs.
+Profile measure(const StagedCall& call, const StepTimes& known);
+
+}  // namespace atb::graph::scheduler

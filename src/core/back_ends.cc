@@ -1,0 +1,83 @@
+#include "core/back_ends.h"
+
+#include <unistd.h>
+
+#include <optional>
+
+#include "core/device_faults.h"
+#include "core/fail.h"
+
+namespace atb::core {
+namespace {
+
+void clear_fault(Lane& lane) {
+  static constexpr DeviceFault kNoFault;
+  lane.stream->copy(lane.fault.data(), &kNoFault, sizeof kNoFault, Direction::kToDevice);
+  lane.stream->finish();
+}
+
+// A driver's threads and its state on the device do not survive a fork.
+void check_not_forked(Device device) {
+  static const pid_t kFirstUser = getpid();
+  if (getpid() == kFirstUser) return;
+  fail(ErrorCode::kUnsupported, to_string(device),
+       " cannot be used after a fork; use the cpu there, or start the process afresh");
+}
+
+}  // namespace
+
+BackEnds::BackEnds(const std::vector<std::shared_ptr<Accelerator>>& accelerators, std::size_t home,
+                   const ContextOptions& options, const runtime::DeviceForms& forms)
+    : lanes_(1),
+      home_(home),
+      fast_math_(options.fast_math),
+      scheduler_options_(options.scheduler),
+      forms_(forms),
+      process_(getpid()) {
+  for (const std::shared_ptr<Accelerator>& accelerator : accelerators) {
+    check_not_forked(accelerator->device());
+    lanes_.push_back({.accelerator = accelerator,
+                      .stream = accelerator->open_stream(options.stream),
+                      .fault = accelerator->allocate(sizeof(DeviceFault))});
+    clear_fault(lanes_.back());
+  }
+}
+
+BackEnds::~BackEnds() {
+  if (process_ != getpid()) {
+    // The driver's threads are gone, so any call to it may hang.
+    static_cast<void>(new (std::nothrow) std::vector<Lane>(std::move(lanes_)));
+    return;
+  }
+  try {
+    finish();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
+  }
+}
+
+std::unique_lock<std::mutex> BackEnds::lock() {
+  if (lanes_.size() > 1) check_not_forked(lanes_[1].device());
+  return std::unique_lock(mutex_);
+}
+
+void BackEnds::finish() {
+  for (const Lane& lane : lanes_) {
+    if (lane.stream) lane.stream->finish();
+  }
+}
+
+void BackEnds::synchronize() {
+  std::optional<DeviceFault> first;
+  for (Lane& lane : lanes_) {
+    if (!lane.stream) continue;
+    DeviceFault fault;
+    lane.stream->copy(&fault, lane.fault.data(), sizeof fault, Direction::kToHost);
+    lane.stream->finish();
+    if (fault.check == 0) continue;
+    clear_fault(lane);
+    if (!first) first = fault;
+  }
+  if (first) raise(*first);
+}
+
+}  // namespace atb::core

@@ -1,0 +1,10 @@
+#include "devices/drivers.h"
+
+namespace atb::devices {
+
+const Found& cuda_devices() {
+  static const Found kNone{.reason = "this build has no driver for it"};
+  return kNone;
+}
+
+}  // namespace atb::devices

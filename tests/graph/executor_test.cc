@@ -1,0 +1,164 @@
+// The executors, and the transfers and memory plans that they rely on.
+#include <algorithm>
+#include <mutex>
+
+#include "atb/inspect.h"
+#include "tests/graph/random_graph.h"
+#include "tests/graph/simulated_device.h"
+#include "tests/support/allocations.h"
+#include "tests/support/layouts.h"
+
+namespace atb::test {
+namespace {
+
+using enum DataType;
+
+constexpr std::uint64_t kGraphs = 120;
+
+Outcome run_scattered(const GraphOperation& graph, const Tensors& inputs, const Context& on,
+                      std::uint64_t seed) {
+  const Striding striding = seed % 4 == 0 ? Striding::kReversed : Striding::kContiguous;
+  TensorPack pack;
+  for (const Tensor& input : inputs) {
+    const Tensor own = restrided(input, striding);
+    pack.inputs.push_back(
+        graph.info().inputs[pack.inputs.size()].decides_shape ? own : on.to_device(own));
+  }
+  for (const TensorDesc& desc : graph.infer_shapes(pack.inputs)) {
+    const auto same = graph.info().outputs[pack.outputs.size()].same_as_input;
+    pack.outputs.push_back(same ? pack.inputs[*same] : on.to_device(poisoned(desc, striding)));
+  }
+  const Plan plan = scattered_plan(graph, pack, on, seed);
+  const Buffer workspace = on.allocate(plan.workspace_bytes());
+  graph.execute(plan, pack, workspace, on);
+  for (Tensors* tensors : {&pack.outputs, &pack.inputs}) {
+    for (Tensor& tensor : *tensors) tensor = on.to_host(tensor);
+  }
+  return {pack.outputs, pack.inputs, plan};
+}
+
+void expect_same_bits_scattered(Executor executor) {
+  std::vector<Context> contexts;
+  for (const Pace pace : {Pace::kAtOnce, Pace::kWhenAwaited, Pace::kOnItsOwnThread}) {
+    contexts.push_back(simulated_context(pace, executor, 0, 2));
+    contexts.push_back(simulated_context(pace, executor, 1));
+  }
+  std::ptrdiff_t downloads = 0;
+  for (std::uint64_t seed = 0; seed < kGraphs; ++seed) {
+    const RandomGraph random = random_graph(seed);
+    const GraphOperation graph(random.param);
+    for (const Context& on : contexts) {
+      SCOPED_TRACE(testing::Message() << "seed " << seed << ", context " << &on - contexts.data());
+      const Outcome got = run_scattered(graph, random.inputs, on, seed);
+      ASSERT_TRUE(same_bits(got.outputs, random.outputs)) << got.plan.explain();
+      ASSERT_TRUE(same_bits(got.inputs, random.inputs_after)) << got.plan.explain();
+      downloads += std::ranges::count(got.plan.kernels(), "download_opencl");
+    }
+  }
+  EXPECT_GT(downloads, kGraphs * contexts.size());
+}
+
+TEST(LinearExecutor, GivesTheSameBitsWhereverStepsRun) {
+  expect_same_bits_scattered(Executor::kLinear);
+}
+
+TEST(ParallelExecutor, GivesTheSameBitsWhereverStepsRun) {
+  expect_same_bits_scattered(Executor::kParallel);
+}
+
+TEST(ParallelExecutor, GivesTheSameBitsOnTheCpuAlone) {
+  const Context parallel({.threads = 3, .executor = Executor::kParallel});
+  for (std::uint64_t seed = 0; seed < kGraphs; ++seed) {
+    const RandomGraph random = random_graph(seed);
+    const Outcome got = run_guarded(GraphOperation(random.param), random.inputs, parallel);
+    ASSERT_TRUE(same_bits(got.outputs, random.outputs)) << seed << "\n" << got.plan.explain();
+    ASSERT_TRUE(same_bits(got.inputs, random.inputs_after)) << seed;
+  }
+}
+
+/// Branches of three small steps, of which the last may overwrite what two branches read.
+GraphParam branches(int count) {
+  GraphParam graph{.inputs = {"x"}};
+  for (int i = 0; i < count; ++i) {
+    const std::string n = std::to_string(i);
+    graph.constants["w" + n] = noise({64, 64});
+    graph.nodes.push_back(
+        {SoftmaxParam{.log = i % 2 == 0}, {i < 2 ? "x" : "b" + std::to_string(i - 2)}, {"a" + n}});
+    graph.nodes.push_back({kLinear, {"a" + n, "w" + n}, {"b" + n}});
+    graph.nodes.push_back({LayerNormParam{}, {"b" + n}, {"c" + n}});
+    graph.nodes.push_back({RmsNormParam{}, {"b" + n}, {"d" + n}});
+    graph.nodes.push_back({kMul, {"c" + n, "d" + n}, {"y" + n}});
+    graph.outputs.push_back("y" + n);
+  }
+  return graph;
+}
+
+TEST(ParallelExecutor, RunsSmallBranchesAtOnceWithoutAllocating) {
+  const GraphOperation graph(branches(6));
+  const Context parallel({.threads = 3, .executor = Executor::kParallel});
+  const Tensors inputs{noise({128, 64})};
+  const Outcome plain = run_guarded(graph, inputs);
+  const Outcome got = run_guarded(graph, inputs, parallel);
+  EXPECT_TRUE(got.explains({"runs at once with"}));
+  EXPECT_FALSE(plain.explains({"runs at once with"}));
+
+  const Buffer workspace = parallel.allocate(got.plan.workspace_bytes());
+  const TensorPack pack{inputs, got.outputs};
+  for (int run = 0; run < 50; ++run) {
+    EXPECT_EQ(allocations_during([&] { graph.execute(got.plan, pack, workspace, parallel); }).count,
+              0U);
+    ASSERT_TRUE(same_bits(pack.outputs, plain.outputs)) << got.plan.explain();
+  }
+}
+
+class Recorded final : public PluginOperation {
+ public:
+  Recorded(int number, std::vector<int>& log)
+      : PluginOperation({.type = "Recorded", .inputs = {{"x", {kF32}}}, .outputs = {{"y"}}},
+                        {.has_effect = true}),
+        number_(number),
+        log_(log) {}
+
+ protected:
+  void compute(const plugin::Call& call) const override {
+    log_.push_back(number_);
+    std::fill_n(call.output(0).data<float>(), call.output(0).size(), 1.0F);
+  }
+
+ private:
+  int number_;
+  std::vector<int>& log_;
+};
+
+TEST(ParallelExecutor, KeepsTheOrderOfEffects) {
+  std::vector<int> log;
+  // By rank alone, the second would go first.
+  const GraphOperation graph({.inputs = {"x"},
+                              .outputs = {"a", "y"},
+                              .constants = {{"w", noise({64, 64})}},
+                              .nodes = {{std::make_shared<Recorded>(1, log), {"x"}, {"a"}},
+                                        {std::make_shared<Recorded>(2, log), {"x"}, {"b"}},
+                                        {kLinear, {"b", "w"}, {"y"}}}});
+  graph.run({noise({8, 64})}, Context({.threads = 2, .executor = Executor::kParallel}));
+  EXPECT_EQ(log, std::vector({1, 2}));
+}
+
+TEST(Transfers, MoveAConstantOnceForAllPlansAndGraphs) {
+  const Context on = simulated_context(Pace::kAtOnce, Executor::kLinear, 1);
+  const Tensor weight = pack_weight(noise({256, 256}));
+  const GraphParam param{.inputs = {"x"},
+                         .outputs = {"y"},
+                         .constants = {{"w", weight}},
+                         .nodes = {{kLinear, {"x", "w"}, {"y"}}}};
+  const GraphOperation first(param);
+  const GraphOperation second(param);
+  const std::int64_t before = bytes_uploaded();
+  for (std::int64_t rows = 1; rows <= 20; ++rows) {
+    const TensorPack pack{.inputs = {Tensor(kF32, {rows, 256}, nullptr)}};
+    scattered_plan(rows % 2 == 0 ? first : second, pack, on, static_cast<std::uint64_t>(rows));
+  }
+  EXPECT_EQ(bytes_uploaded() - before, 2 * 256 * 256 * 4);  // To each of two devices.
+}
+
+}  // namespace
+}  // namespace atb::test
