@@ -1,5 +1,3 @@
-// An entry of the cache is a library followed by the digest of its bytes. It is made in a folder of
-// its own and renamed into place, so processes need no lock: at worst two compile the same source.
 #include "compiler/toolchain.h"
 
 #include <fcntl.h>
@@ -8,12 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <boost/uuid/name_generator_sha1.hpp>
-#include <boost/uuid/uuid_io.hpp>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
 
+#include "core/cache.h"
 #include "core/fail.h"
 #include "core/files.h"
 
@@ -27,11 +24,6 @@ using core::move_into_place;
 using core::quote;
 using core::TemporaryFolder;
 
-std::string digest(std::string_view bytes) {
-  return to_string(
-      boost::uuids::name_generator_sha1(boost::uuids::uuid())(bytes.data(), bytes.size()));
-}
-
 std::string environment(const char* name) {
   const char* const value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -44,38 +36,13 @@ std::string read_file(const fs::path& path) {
   return text.str();
 }
 
-void write_file(const fs::path& path, std::string_view text,
-                std::ios::openmode mode = std::ios::trunc) {
+void write_file(const fs::path& path, std::string_view text) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  std::ofstream file(path, std::ios::binary | mode);
+  std::ofstream file(path, std::ios::binary);
   file << text;
   file.close();
   if (!file) fail_on(path, "write", last_error());
-}
-
-/// Code is loaded from it, so nobody else may write to it.
-fs::path cache_folder() {
-  fs::path base = environment("ATB_CACHE_DIR");
-  if (base.empty() && !environment("XDG_CACHE_HOME").empty())
-    base = environment("XDG_CACHE_HOME") + "/atb";
-  if (base.empty() && !environment("HOME").empty()) base = environment("HOME") + "/.cache/atb";
-  if (base.empty())
-    core::fail(ErrorCode::kNotFound, "HOME is not set, so set ATB_CACHE_DIR to a folder");
-  std::error_code error;
-  fs::path folder = fs::absolute(base, error) / "kernels";
-  fs::create_directories(base, error);
-  struct stat status{};
-  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
-      stat(folder.c_str(), &status) != 0) {
-    core::fail(ErrorCode::kBadFile, "cannot make the kernel cache ", quote(folder.string()), ": ",
-               (error ? error : last_error()).message(), "; ATB_CACHE_DIR can move it");
-  }
-  if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    core::fail(ErrorCode::kBadFile, "the kernel cache ", quote(folder.string()),
-               " must be yours, and writable by nobody else; ATB_CACHE_DIR can move it");
-  }
-  return folder;
 }
 
 struct Outcome {
@@ -141,16 +108,10 @@ std::string flags_for(core::Isa isa) {
   return flags;
 }
 
-bool is_whole(const fs::path& entry) {
-  const std::string bytes = read_file(entry);
-  const std::size_t size = bytes.size() - std::min(bytes.size(), digest("").size());
-  return bytes.substr(size) == digest(std::string_view(bytes).substr(0, size));
-}
-
 }  // namespace
 
 fs::path compile(const std::string& source, core::Isa isa) {
-  const fs::path cache = cache_folder();
+  const fs::path cache = core::cache_folder("kernels");
   const TemporaryFolder work(cache);
   const fs::path log = work.path() / "log";
   const Compiler compiler = find_compiler(log);
@@ -158,8 +119,8 @@ fs::path compile(const std::string& source, core::Isa isa) {
   std::string key =
       core::cat(compiler.version, "\n", core::to_string(core::base_of(isa)), flags, "\n", source);
   for (const SourceFile& header : embedded_headers()) key += header.text;
-  fs::path entry = cache / (digest(key) + ".so");
-  if (is_whole(entry)) return entry;
+  fs::path entry = cache / (core::digest(key) + ".so");
+  if (core::read_cache_entry(entry)) return entry;
 
   for (const auto& [name, text] : embedded_headers()) write_file(work.path() / name, text);
   write_file(work.path() / "kernel.c", source);
@@ -176,8 +137,7 @@ fs::path compile(const std::string& source, core::Isa isa) {
     core::fail(ErrorCode::kUnsupported, "the C compiler ", quote(compiler.program), " failed:\n",
                outcome.output.substr(0, kMostShown));
   }
-  write_file(library, digest(bytes), std::ios::app);
-  move_into_place(library, entry);
+  core::write_cache_entry(entry, bytes);
   return entry;
 }
 
