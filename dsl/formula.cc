@@ -7,7 +7,7 @@
 #include "core/float_mode.h"
 #include "dsl/formula_operator.h"
 #include "dsl/kernel_state.h"
-#include "dsl/term.h"
+#include "compiler/front/term.h"
 #include "expr/text.h"
 #include "ops/registry.h"
 #include "ops/score_hook.h"

@@ -237,7 +237,9 @@ class FormulaOperator final : public runtime::Operator, public compiler::Defined
                  Values outputs) const {
     Pipeline pipeline =
         make_stages(formula, routine_for(formula, inputs), compiler::Cuts::kSharing);
-    if (formula_.expr.nodes().size() > expr::kMaxNodes || !works_by_rows(pipeline)) {
+    // These loops are for one shape, which a device would have to compile anew each time.
+    if (builder.on_device() || formula_.expr.nodes().size() > expr::kMaxNodes ||
+        !works_by_rows(pipeline)) {
       return add_stages(builder, pipeline, inputs, outputs);
     }
     schedule_automatically(pipeline, compiler::Runs::kInterpreted);

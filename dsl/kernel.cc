@@ -1,4 +1,7 @@
+#include "atb/kernel_builder.h"
 #include "compiler/c/generate.h"
+#include "compiler/device/program.h"
+#include "compiler/front/recorder.h"
 #include "compiler/definition.h"
 #include "compiler/names.h"
 #include "compiler/passes/passes.h"
@@ -54,6 +57,7 @@ class CompiledOperator final : public runtime::Operator {
   std::vector<TensorDesc> infer(Values inputs) const override { return kernel_->infer(inputs); }
   void lower(runtime::Builder& builder, Values inputs,
              std::span<runtime::Value> outputs) const override {
+    if (builder.on_device()) return kernel_->lower(builder, inputs, outputs);
     for (const std::string& note : notes_) builder.note(note);
     plugin_->lower(builder, inputs, outputs);
   }
@@ -109,6 +113,11 @@ std::shared_ptr<Kernel> make_kernel(compiler::Routine routine, const Params& par
   });
 }
 
+std::shared_ptr<Kernel> KernelBuilder::build() const {
+  const std::string type = core::escape(recorder_->routine().name);
+  return make_kernel(core::on_behalf_of(type, [&] { return recorder_->finish(); }), {});
+}
+
 Kernel::Kernel(std::shared_ptr<const State> state, const Params& params)
     : Operation(std::make_shared<KernelOperator>(state, params)), state_(std::move(state)) {}
 
@@ -137,9 +146,17 @@ std::vector<Listing> Kernel::listings() const {
   return all;
 }
 
-std::string Kernel::source() const {
+std::string Kernel::source(std::string_view language) const {
   const core::DefaultFloatMode mode;
-  return compiler::c::generate(state_->finished, "dsl.Kernel");
+  if (language == "c") return compiler::c::generate(state_->finished, "dsl.Kernel");
+  if (language != "opencl" && language != "cuda") {
+    core::refuse(core::escape(info().type), ": the language is ", core::quote(language),
+                 ", but must be c, opencl or cuda");
+  }
+  const compiler::device::Target typical_gpu{
+      language == "cuda" ? DeviceType::kCuda : DeviceType::kOpenCl,
+      {.has_doubles = true, .max_workers = 1024, .local_bytes = std::int64_t{48} << 10}};
+  return compiler::device::Program(state_->finished, typical_gpu).source();
 }
 
 std::shared_ptr<Operation> Kernel::compile(const Context& context) const {

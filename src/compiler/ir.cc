@@ -94,6 +94,11 @@ std::optional<std::int64_t> Range::most() const {
   return least;
 }
 
+std::optional<std::int64_t> Range::exactly() const {
+  const auto is_fixed = [&](const Index& end) { return (end - begin).is_constant(); };
+  return std::ranges::all_of(ends, is_fixed) ? most() : std::nullopt;
+}
+
 std::int64_t Range::count(const std::int64_t* values) const {
   constexpr std::int64_t kMost = std::numeric_limits<std::int64_t>::max();
   const std::int64_t first = begin.at(values);
@@ -169,6 +174,10 @@ Compute identity_of(expr::Op combine, DataType type) {
   // A cast to an integer saturates.
   return Compute::cast(
       Compute::constant(combine == expr::Op::kMax ? -infinity : infinity, DataType::kF32), type);
+}
+
+void append(Block& to, Block more) {
+  std::ranges::move(more, std::back_inserter(to));
 }
 
 void for_each_stmt(Block& block, const std::function<void(Stmt&)>& f) {

@@ -109,6 +109,8 @@ struct Range {
   bool bounds_use(Var other) const;
   /// The most iterations, if a constant limits them.
   std::optional<std::int64_t> most() const;
+  /// The iterations, if constants alone decide them.
+  std::optional<std::int64_t> exactly() const;
   /// The number of iterations, given the other variables.
   std::int64_t count(const std::int64_t* values) const;
 };
@@ -130,7 +132,10 @@ struct Stmt {
     /// target = value, or combine(target, value), over all of `ranges`: one or two make a vector
     /// instruction, and three, which are rows, depth and columns, one for the matrix unit.
     kStore,
-    kCheck,  ///< Fails unless target.at[axis] is within its array over all of `ranges`.
+    /// Fails unless target.at[axis] is within its array over all of `ranges`. For a device, `var`
+    /// holds the number of its fault; and one without an array only reports, unless at[0] is from
+    /// at[1] to at[2].
+    kCheck,
     kBarrier,
   };
 
@@ -152,6 +157,8 @@ struct Stmt {
   bool is_loop(LoopKind which) const { return kind == Kind::kFor && loop == which; }
   /// True for a loop that the leader runs in order.
   bool is_serial() const { return is_loop(LoopKind::kSerial) || is_loop(LoopKind::kUnrolled); }
+  /// True for a check of what the next statement touches.
+  bool guards() const { return kind == Kind::kCheck && target.array != kNoArray; }
   bool is_matrix() const { return kind == Kind::kStore && ranges.size() == 3; }
   /// True for a vector instruction that folds its last range into one element.
   bool reduces() const { return !ranges.empty() && !target.uses(ranges.back().var); }
@@ -186,6 +193,8 @@ struct Routine {
 
 /// The result of `combine` over no elements.
 Compute identity_of(expr::Op combine, DataType type);
+
+void append(Block& to, Block more);
 
 /// Calls f on each statement, and then on those in its body.
 void for_each_stmt(Block& block, const std::function<void(Stmt&)>& f);

@@ -22,8 +22,6 @@ struct Around {
   std::set<Var> unknown{};  ///< The stage's counters that are not defined yet.
 };
 
-void append(Block& to, Block more) { std::ranges::move(more, std::back_inserter(to)); }
-
 Index with_zeros(Index index, const std::set<Var>& vars) {
   for (const Var var : vars) index = index.with(var, 0);
   return index;

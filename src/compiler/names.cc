@@ -34,7 +34,7 @@ std::string identifier(std::string_view wish) {
 
 }  // namespace
 
-Names::Names(const Routine& routine) : routine_(routine), variables_(routine.variables.size()) {
+Names::Names(const Routine& routine, std::string_view suffix) : routine_(routine), suffix_(suffix), variables_(routine.variables.size()) {
   for (const Array& array : routine.arrays) arrays_.push_back(fresh(array.name));
   for (Var var = 0; var < std::ssize(variables_); ++var) {
     const Variable& variable = routine.variables[var];
@@ -46,9 +46,9 @@ Names::Names(const Routine& routine) : routine_(routine), variables_(routine.var
 
 std::string Names::fresh(std::string_view wish) {
   const std::string base = identifier(wish);
-  std::string name = base;
+  std::string name = core::cat(base, suffix_);
   for (int copy = 2; std::ranges::count(taken_, name) != 0; ++copy)
-    name = core::cat(base, "_", copy);
+    name = core::cat(base, "_", copy, suffix_);
   return taken_.emplace_back(name);
 }
 

@@ -13,8 +13,8 @@ namespace atb::compiler {
 /// all others in scope.
 class Names {
  public:
-  /// Names the arrays and the sizes.
-  explicit Names(const Routine& routine);
+  /// Names the arrays and the sizes. A suffix keeps all names apart from a larger language's own.
+  explicit Names(const Routine& routine, std::string_view suffix = "");
 
   /// A new name, in scope until `forget`.
   std::string fresh(std::string_view wish);
@@ -32,6 +32,7 @@ class Names {
 
  private:
   const Routine& routine_;
+  std::string_view suffix_;
   std::vector<std::string> taken_;
   std::vector<std::string> variables_;
   std::vector<std::string> arrays_;

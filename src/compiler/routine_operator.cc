@@ -1,7 +1,9 @@
 #include "compiler/routine_operator.h"
 
 #include <array>
+#include <map>
 
+#include "compiler/device/program.h"
 #include "core/fail.h"
 #include "runtime/copy_steps.h"
 
@@ -28,6 +30,26 @@ void run(const Interpreter& interpreter, const BoundRoutine& bound, const runtim
   if (bound.checking) return run_checked(interpreter, arrays.data(), *bound.checking);
   interpreter.run(arrays.data(), interpreter.shared_bytes() > 0 ? call.write(outputs) : nullptr,
                   call.parallel());
+}
+
+/// Returns false, having added no step, if the device cannot run it.
+bool add_on_device(runtime::Builder& builder, const BoundRoutine& bound, const Sizes& sizes,
+                   const runtime::Step& step) {
+  const device::Program& program =
+      bound.programs->get(builder, "", [&](const device::Target&) { return *bound.routine; });
+  if (!program.obstacle().empty()) {
+    builder.note(core::cat("not compiled for the device: ", program.obstacle()));
+    return false;
+  }
+  std::vector<device::Argument> arguments;
+  std::map<Array::Role, std::size_t> counts;
+  for (const Array& array : bound.routine->arrays) {
+    const std::size_t position = counts[array.role]++;
+    arguments.push_back({.position = position,
+                         .number = array.role == Array::Role::kParam ? bound.params[position] : 0});
+  }
+  program.add(builder, "compiled", step, arguments, sizes.values());
+  return true;
 }
 
 class RoutineOperator final : public runtime::Operator {
@@ -60,18 +82,18 @@ class RoutineOperator final : public runtime::Operator {
 
 void add_routine(runtime::Builder& builder, const BoundRoutine& bound, Values inputs,
                  Values outputs) {
-  const auto interpreter = std::make_shared<const Interpreter>(
-      bound.routine, Sizes(*bound.routine, inputs), builder.isa());
-  runtime::Step step{
-      .kernel = builder.kernel_name(bound.checking ? "checked" : "interpreted"),
-      .writes = {outputs.begin(), outputs.end()},
-      .scratch_bytes = static_cast<std::size_t>(interpreter->group_bytes()),
-      .run = [interpreter, bound](const runtime::Call& call) { run(*interpreter, bound, call); },
-  };
+  const Sizes sizes(*bound.routine, inputs);
+  runtime::Step step{.writes = {outputs.begin(), outputs.end()}};
   for (const Value& input : inputs) {
     step.reads.push_back(
         runtime::contiguous(builder, input, "a kernel's inputs must have no gaps"));
   }
+  if (builder.on_device() && bound.programs && add_on_device(builder, bound, sizes, step)) return;
+
+  const auto interpreter = std::make_shared<const Interpreter>(bound.routine, sizes, builder.isa());
+  step.kernel = builder.kernel_name(bound.checking ? "checked" : "interpreted");
+  step.scratch_bytes = static_cast<std::size_t>(interpreter->group_bytes());
+  step.run = [interpreter, bound](const runtime::Call& call) { run(*interpreter, bound, call); };
   if (interpreter->shared_bytes() > 0) {
     step.writes.push_back(
         builder.temporary(DataType::kU8, {interpreter->shared_bytes()}, "locals"));
@@ -86,7 +108,7 @@ void add_routine(runtime::Builder& builder, const BoundRoutine& bound, Values in
 std::shared_ptr<const runtime::Operator> make_routine_operator(
     std::shared_ptr<const Routine> routine, Params params, std::optional<Checking> checking) {
   return std::make_shared<RoutineOperator>(
-      BoundRoutine{.routine = std::move(routine), .checking = checking}, std::move(params));
+      BoundRoutine{.routine = std::move(routine), .checking = checking, .programs = checking ? nullptr : std::make_shared<device::Programs>()}, std::move(params));
 }
 
 }  // namespace atb::compiler

@@ -6,6 +6,7 @@
 #include <atb/detail/kernel_math.h>
 #include <atb/plugin.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Before a loop whose iterations are independent. */
 #define ATB_VECTOR _Pragma("omp simd")
@@ -17,11 +18,6 @@
     const int32_t atb_code = (result);       \
     if (atb_code != ATB_OK) return atb_code; \
   } while (0)
-
-/* The iterations of a loop. */
-ATB_INLINE int64_t atb_count(int64_t begin, int64_t end, int64_t step) {
-  return end <= begin ? 0 : end - begin < 0 ? INT64_MAX / step : (end - begin - 1) / step + 1;
-}
 
 /* Merges into `into` the `term` that the statements set for each i. The order is that of atb's own
  * reductions: blocks of 2048 terms, each in 32 partial results that are then folded in halves. */

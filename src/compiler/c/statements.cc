@@ -12,19 +12,11 @@ using core::cat;
 using expr::Op;
 using Kind = Stmt::Kind;
 
-std::string end_of(const Names& names, const Range& range) {
-  std::string text;
-  for (const Index& end : range.ends) {
-    text = text.empty() ? names.index(end) : cat("atb_min(", text, ", ", names.index(end), ")");
-  }
-  return text;
-}
-
-class StatementWriter {
+class StatementWriter : NestWriter {
  public:
   StatementWriter(const Routine& routine, const Surroundings& surroundings, Names& names,
                   Writer& out)
-      : routine_(routine), surroundings_(surroundings), names_(names), out_(out) {}
+      : NestWriter(routine, names, out), surroundings_(surroundings) {}
 
   void write(const Block& block) {
     for (const Stmt& stmt : block) write(stmt);
@@ -57,35 +49,6 @@ class StatementWriter {
       case Kind::kBarrier:
         return out_.line("/* barrier: on a CPU, one thread runs all of a group */");
     }
-  }
-
-  template <class F>
-  void scope(const std::string& head, const F& body) {
-    const std::size_t outside = names_.mark();
-    out_.open(head);
-    body();
-    out_.close();
-    names_.forget(outside);
-  }
-
-  template <class F>
-  void loop(const Range& range, std::string_view pragma, const F& body) {
-    const std::size_t outside = names_.mark();
-    const std::string i = names_.define(range.var);
-    scope(cat(pragma, "for (int64_t ", i, " = ", names_.index(range.begin), "; ", i, " < ",
-              end_of(names_, range), "; ", range.step == 1 ? "++" + i : cat(i, " += ", range.step),
-              ")"),
-          body);
-    names_.forget(outside);
-  }
-
-  std::string element_of(const Access& access) const { return element(routine_, names_, access); }
-
-  std::vector<std::string> elements(const Compute& value) const {
-    std::vector<std::string> texts;
-    texts.reserve(value.operands.size());
-    for (const Access& operand : value.operands) texts.push_back(element_of(operand));
-    return texts;
   }
 
   std::string text_of(const Compute& value) {
@@ -154,25 +117,6 @@ class StatementWriter {
     names_.forget(outside);
   }
 
-  /// Runs `body` if no range is empty, with each variable at its first value.
-  template <class F>
-  void at_first(const Stmt& stmt, const F& body) {
-    if (stmt.ranges.empty()) return body();
-    std::string condition;
-    for (const Range& range : stmt.ranges) {
-      condition += cat(condition.empty() ? "" : " && ", names_.index(range.begin), " < ",
-                       end_of(names_, range));
-    }
-    scope(cat("if (", condition, ")"), body);
-  }
-
-  static Access first_of(const Stmt& stmt, Access access) {
-    for (const Range& range : stmt.ranges) {
-      for (Index& at : access.at) at = at.with(range.var, range.begin);
-    }
-    return access;
-  }
-
   /// In elements, for one step of `var`.
   std::string stride(const Access& access, Var var) const {
     Access step{access.array};
@@ -220,10 +164,7 @@ class StatementWriter {
     });
   }
 
-  const Routine& routine_;
   const Surroundings& surroundings_;
-  Names& names_;
-  Writer& out_;
 };
 
 }  // namespace
@@ -232,6 +173,21 @@ void write_block(const Routine& routine, const Block& block, const Surroundings&
                  Names& names, Writer& out) {
   StatementWriter(routine, surroundings, names, out).write(block);
 }
+
+std::string end_of(const Names& names, const Range& range) {
+  std::string text;
+  for (const Index& end : range.ends) {
+    text = text.empty() ? names.index(end) : cat("atb_min(", text, ", ", names.index(end), ")");
+  }
+  return text;
+}
+
+Access first_of(const Stmt& stmt, Access access) {
+    for (const Range& range : stmt.ranges) {
+      for (Index& at : access.at) at = at.with(range.var, range.begin);
+    }
+    return access;
+  }
 
 std::string count_of(const Names& names, const Range& range) {
   return cat("atb_count(", names.index(range.begin), ", ", end_of(names, range), ", ", range.step,

@@ -130,8 +130,9 @@ std::string element(const Routine& routine, const Names& names, const Access& ac
   return cat(names.array(access.array), "[", sum(), "]");
 }
 
-std::string operation(Op op, DataType type, std::span<const std::string> args) {
-  const std::string_view symbol = symbol_of(op, type);
+std::string operation(Op op, DataType type, std::span<const std::string> args, const Style& style) {
+  const bool wraps = style.wraps_by_call && core::is_integer(type) && !expr::info_of(op).gives_bool;
+  const std::string_view symbol = wraps ? "" : symbol_of(op, type);
   std::string text;
   if (op == Op::kWhere && type != DataType::kF32) {
     text = cat(tight(args[0]), " ? ", tight(args[1]), " : ", tight(args[2]));
@@ -150,7 +151,7 @@ std::string operation(Op op, DataType type, std::span<const std::string> args) {
 }
 
 std::string expression(const Routine& routine, const Compute& value,
-                       const std::vector<std::string>& operands, Names& names, Writer& out) {
+                       const std::vector<std::string>& operands, Names& names, Writer& out, const Style& style) {
   const std::span<const expr::Node> nodes = value.expr.nodes();
   std::vector<DataType> types(nodes.size());
   expr::infer_types(value.expr, routine.operand_types(value), types);
@@ -171,8 +172,10 @@ std::string expression(const Routine& routine, const Compute& value,
       text = constant(node.value, types[id]);
     } else if (node.op == Op::kCast) {
       text = cast(args[0], types[node.args[0]], node.to);
+    } else if (!style.addend.empty() && &node == &nodes.back()) {
+      text = cat("atb_fma(", args.front(), ", ", args.back(), ", ", style.addend, ")");
     } else {
-      text = operation(node.op, types[expr::args_of(node).back()], args);
+      text = operation(node.op, types[expr::args_of(node).back()], args, style);
     }
     const bool is_word = text.find_first_of(" ([") == std::string::npos;
     if (!is_word && (uses[id] > 1 || (uses[id] == 1 && text.size() > kLongest))) {

@@ -46,12 +46,20 @@ std::string counted_list(const Names& names, std::span<const Index> sizes);
 /// "x[i * n + j]"
 std::string element(const Routine& routine, const Names& names, const Access& access);
 
+/// What a device's dialect of C does otherwise.
+struct Style {
+  /// Its compiler has no -fwrapv, so integers are added and multiplied by functions.
+  bool wraps_by_call = false;
+  /// For a value that is a product of floats: what a fused multiply-add adds to it.
+  std::string_view addend{};
+};
+
 /// The text of a value that `simplify` has spelled out, after declaring what it uses twice.
 /// `operands` has the text of each operand.
 std::string expression(const Routine& routine, const Compute& value,
-                       const std::vector<std::string>& operands, Names& names, Writer& out);
+                       const std::vector<std::string>& operands, Names& names, Writer& out, const Style& style = {});
 
 /// The function or operator for `op` applied to these texts, which are of one type.
-std::string operation(expr::Op op, DataType type, std::span<const std::string> args);
+std::string operation(expr::Op op, DataType type, std::span<const std::string> args, const Style& style = {});
 
 }  // namespace atb::compiler::c

@@ -57,7 +57,7 @@ bool never_zero(const Index& index) {
 
 class Inserter {
  public:
-  explicit Inserter(const Routine& routine) : routine_(routine) {}
+  Inserter(const Routine& routine, bool lets_lag) : routine_(routine), lets_lag_(lets_lag) {}
 
   Summary visit(Block& block) const {
     Summary whole;
@@ -94,7 +94,7 @@ class Inserter {
     Touches all = own_touches(stmt);
     for_each_stmt(stmt.body, [&](const Stmt& inner) { add(all, own_touches(inner)); });
     forget(all, stmt);
-    const bool started = stmt.kind == Kind::kAsync || stmt.is_loop(LoopKind::kWorkers);
+    const bool started = stmt.kind == Kind::kAsync || stmt.is_loop(LoopKind::kWorkers) || (lets_lag_ && stmt.kind == Kind::kLet);
     return {all, started ? all : Touches()};
   }
 
@@ -126,10 +126,13 @@ class Inserter {
   }
 
   const Routine& routine_;
+  bool lets_lag_;
 };
 
 }  // namespace
 
-void insert_barriers(Routine& routine) { Inserter(routine).visit(routine.body); }
+void insert_barriers(Routine& routine) { Inserter(routine, false).visit(routine.body); }
+
+void insert_device_barriers(Routine& routine) { Inserter(routine, true).visit(routine.body); }
 
 }  // namespace atb::compiler

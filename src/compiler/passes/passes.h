@@ -26,6 +26,9 @@ void allocate(Routine& routine);
 void guard(Routine& routine);
 /// Makes the leader wait wherever something that it started could race with what comes next.
 void insert_barriers(Routine& routine);
+/// The same for a group on a device, whose workers each do the leader's reading in their own time.
+/// Outside its loops over workers, only a kLet touches an array.
+void insert_device_barriers(Routine& routine);
 
 struct Pass {
   std::string_view name;

@@ -62,12 +62,6 @@ std::optional<Index> as_index(const Compute& value) {
   return operand.array == kNoArray ? std::optional(operand.at[0]) : std::nullopt;
 }
 
-bool runs_once(const Range& range) {
-  return range.most() == 1 && std::ranges::all_of(range.ends, [&](const Index& end) {
-           return (end - range.begin).is_constant();
-         });
-}
-
 void drop_idle_ends(Stmt& stmt, const Scope& scope) {
   for (Range& range : stmt.ranges) {
     drop_greater(range.ends);
@@ -96,7 +90,8 @@ void visit(const Routine& routine, Block& block) {
       instead = known->constant() != 0 ? std::move(stmt.body) : Block();
     } else if (stmt.kind == Kind::kFor && stmt.ranges[0].most() == 0) {
       instead.emplace();
-    } else if (stmt.kind == Kind::kFor && runs_once(stmt.ranges[0])) {
+    } else if (stmt.kind == Kind::kFor && stmt.loop != LoopKind::kWorkers && stmt.ranges[0].exactly() == 1) {
+      // A single worker stays, since on a device all workers run what lies outside their loops.
       substitute(stmt.body, stmt.ranges[0].var, stmt.ranges[0].begin);
       instead = std::move(stmt.body);
     }

@@ -4,7 +4,7 @@
 
 #include "core/fail.h"
 #include "core/types.h"
-#include "dsl/term.h"
+#include "compiler/front/term.h"
 #include "expr/op_table.h"
 
 namespace atb::dsl {

@@ -1,4 +1,4 @@
-#include "dsl/recorder.h"
+#include "compiler/front/recorder.h"
 
 #include <algorithm>
 #include <atomic>

@@ -1,4 +1,4 @@
-#include "dsl/term.h"
+#include "compiler/front/term.h"
 
 #include <algorithm>
 

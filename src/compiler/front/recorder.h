@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/ir.h"
-#include "dsl/term.h"
+#include "compiler/front/term.h"
 
 namespace atb::dsl {
 

@@ -1,3 +1,4 @@
+// All of the builder but `build`, which makes an operator and so is in dsl/.
 #include "atb/kernel_builder.h"
 
 #include <array>
@@ -5,8 +6,7 @@
 #include "compiler/signature.h"
 #include "core/fail.h"
 #include "core/shapes.h"
-#include "dsl/kernel_state.h"
-#include "dsl/recorder.h"
+#include "compiler/front/recorder.h"
 
 namespace atb::dsl {
 namespace {
@@ -202,11 +202,6 @@ void KernelBuilder::matmul(const Element& c, const Element& a, const Element& b,
                      Compute::of(moved(recorder, blocks[2], {k, col})));
   recorder.add(nest_of(ranges, compiler::Stmt::store(moved(recorder, blocks[0], {row, col}),
                                                      product, expr::Op::kAdd)));
-}
-
-std::shared_ptr<Kernel> KernelBuilder::build() const {
-  const std::string type = core::escape(recorder_->routine().name);
-  return make_kernel(core::on_behalf_of(type, [&] { return recorder_->finish(); }), {});
 }
 
 }  // namespace atb::dsl
