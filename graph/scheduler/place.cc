@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "atb/scheduler.h"
 #include "core/back_ends.h"

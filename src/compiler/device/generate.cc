@@ -159,7 +159,7 @@ class Generator : c::NestWriter {
   }
 
   void workers(const Range& range, const std::function<void()>& body) {
-    const std::string count = range.exactly() ? cat(*range.exactly()) : count_of(names_, range);
+    const std::string count = range.exactly() ? cat(*range.exactly()) : c::count_of(names_, range);
     const bool one_turn = range.most().value_or(grid_.workers + 1) <= grid_.workers;
     const std::string head =
         range.exactly() == grid_.workers ? "/* each worker */"
@@ -254,7 +254,7 @@ class Generator : c::NestWriter {
       }
       lanes.finish();
       if (count && *count % width == 0) return;
-      const std::string all = count_of(names_, range);
+      const std::string all = c::count_of(names_, range);
       scope(cat("for (int64_t atb_k = ", all, " & -", width, "; atb_k < ", all, "; ++atb_k)"), [&] {
         define(range, "atb_k");
         store(stmt);
@@ -281,12 +281,12 @@ class Generator : c::NestWriter {
     std::array extremes{first, first};
     std::string text;
     for (const Range& range : stmt.ranges) {
-      text += cat(count_of(names_, range), " == 0 || ");
+      text += cat(c::count_of(names_, range), " == 0 || ");
       const Index factor = stmt.target.at[stmt.axis].factor(range.var);
       const std::int64_t step = std::clamp((factor * range.step).constant(), -kFar, kFar);
       if (step == 0) continue;
       std::string& extreme = extremes.at(step < 0 ? 0 : 1);
-      extreme = cat("atb_add(", extreme, ", ", step, " * atb_min(", count_of(names_, range),
+      extreme = cat("atb_add(", extreme, ", ", step, " * atb_min(", c::count_of(names_, range),
                     " - 1, ", kFar / std::abs(step), "))");
     }
     const std::string bounds =
