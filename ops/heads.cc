@@ -22,10 +22,14 @@ std::int64_t head_size_of(const Value& value, std::int64_t heads) {
   return value.rank() == 3 ? value.shape[2] : value.shape[1] / heads;
 }
 
+Value adjacent_heads(runtime::Builder& builder, const Value& value) {
+  if (value.shape.back() <= 1 || value.strides.back() == 1) return value;
+  return contiguous(builder, value, "the elements of a head must be adjacent");
+}
+
 Value readable_heads(runtime::Builder& builder, const Value& value) {
-  const Value floats = converted(builder, value, DataType::kF32, "heads are computed in f32");
-  if (floats.shape.back() <= 1 || floats.strides.back() == 1) return floats;
-  return contiguous(builder, floats, "the elements of a head must be adjacent");
+  return adjacent_heads(builder,
+                        converted(builder, value, DataType::kF32, "heads are computed in f32"));
 }
 
 }  // namespace atb::ops

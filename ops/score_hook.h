@@ -23,6 +23,8 @@ class Hooks {
   enum class Columns : std::uint8_t { kQueries, kKeys };
   /// Null if there is no hook.
   std::shared_ptr<const kernels::ScoreHook> prepare(Columns columns, core::Isa isa) const;
+  /// Both as one function of hook_inputs(), which gives −∞ for a hidden key; or null.
+  const expr::Expr* expression() const { return expr_ ? &*expr_ : nullptr; }
   /// For explain().
   std::string detail() const { return expr_ ? " + hook" : ""; }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ops/builtin.h"
+#include "ops/device/attention.h"
 #include "ops/heads.h"
 #include "ops/score_hook.h"
 #include "ops/sequences.h"
@@ -218,15 +219,18 @@ class Attention final : public Builtin<AttentionParam> {
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     const Sizes sizes = sizes_of(inputs);
-    const Value q = readable_heads(builder, inputs[kQ]);
-    const Value k = readable_heads(builder, inputs[kK]);
-    const Value v = readable_heads(builder, inputs[kV]);
+    if (outputs[0].size() == 0) return;
+    const bool on_device = device::can_attend(builder, sizes.sequences, hooks_.expression());
+    const auto readable = on_device ? adjacent_heads : readable_heads;
+    const Value q = readable(builder, inputs[kQ]);
+    const Value k = readable(builder, inputs[kK]);
+    const Value v = readable(builder, inputs[kV]);
     constexpr std::string_view kReason = "attention reads contiguous offsets";
     const Value offsets = contiguous(builder, inputs[kOffsets], kReason);
     const Value kv_offsets =
         inputs[kKvOffsets].present() ? contiguous(builder, inputs[kKvOffsets], kReason) : offsets;
     const Value mask =
-        inputs[kMask].dtype == DataType::kBool
+        on_device || inputs[kMask].dtype == DataType::kBool
             ? inputs[kMask]
             : converted(builder, inputs[kMask], DataType::kF32, "attention computes in f32");
     const bool padded = is_padded(inputs);
@@ -251,6 +255,29 @@ class Attention final : public Builtin<AttentionParam> {
         .kv_offsets_name = kv_offsets.name,
         .kernels = &kernels::attention_kernels(builder.isa()),
         .hook = hooks_.prepare(Hooks::Columns::kQueries, builder.isa())};
+    if (on_device) {
+      const auto heads = [&](const Value& x, HeadStrides strides) {
+        return device::Heads{x, padded ? next(x) : 0, strides.row, strides.head};
+      };
+      return device::add_attention(builder, {.q = heads(q, step.q),
+                                             .k = heads(k, step.k),
+                                             .v = heads(v, step.v),
+                                             .offsets = offsets,
+                                             .kv_offsets = kv_offsets,
+                                             .mask = step.mask,
+                                             .y = outputs[0],
+                                             .padded = padded,
+                                             .sequences = sizes.sequences,
+                                             .tokens = step.tokens,
+                                             .keys = step.keys,
+                                             .heads = sizes.heads,
+                                             .kv_heads = sizes.kv_heads,
+                                             .head_size = sizes.head_size,
+                                             .value_size = sizes.value_size,
+                                             .scale = step.scale,
+                                             .causal = step.causal,
+                                             .hook = hooks_.expression()});
+    }
     const Value target = f32_target(builder, outputs[0]);
     builder.add({.kernel = builder.kernel_name("attention_f32"),
                  .detail = hooks_.detail(),

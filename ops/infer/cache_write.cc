@@ -1,4 +1,5 @@
 #include "ops/builtin.h"
+#include "ops/device/paged.h"
 #include "ops/heads.h"
 #include "ops/paged_cache.h"
 #include "runtime/copy_steps.h"
@@ -37,14 +38,28 @@ class CacheWrite final : public Builtin<CacheWriteParam> {
   }
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
-    const std::int64_t tokens = inputs[kK].shape[0];
-    if (tokens == 0) return;
+    if (inputs[kK].shape[0] == 0) return;
     const kernels::CacheFormat format = format_of(inputs);
     const Value cache = with_whole_pages(builder, outputs[0]);
-    const PagedSequences paged(inputs.subspan(kPageTable), cache, format, tokens, 1);
-    const Value k = readable_heads(builder, apart_from(builder, inputs[kK], cache));
-    const Value v = readable_heads(builder, apart_from(builder, inputs[kV], cache));
-    std::vector<Value> reads = PagedSequences::reads(builder, inputs.subspan(kPageTable));
+    const Value k = apart_from(builder, inputs[kK], cache);
+    const Value v = apart_from(builder, inputs[kV], cache);
+    std::vector<Value> three = PagedSequences::reads(builder, inputs.subspan(kPageTable));
+    if (const device::PagedCache paged{cache, format, three[0], three[1], three[2]};
+        can_page(builder, paged)) {
+      add_cache_write(builder, paged, k, v);
+    } else {
+      add_step(builder, cache, format, std::move(three), k, v);
+    }
+    if (cache.storage != outputs[0].storage) add_copy(builder, cache, outputs[0], "");
+  }
+
+ private:
+  static void add_step(Builder& builder, const Value& cache, const kernels::CacheFormat& format,
+                       std::vector<Value> reads, const Value& any_k, const Value& any_v) {
+    const std::int64_t tokens = any_k.shape[0];
+    const PagedSequences paged(reads, cache, format, tokens, 1);
+    const Value k = readable_heads(builder, any_k);
+    const Value v = readable_heads(builder, any_v);
     reads.insert(reads.end(), {k, v});
 
     const auto run = [=, isa = builder.isa(), heads = cache.shape[1],
@@ -75,7 +90,6 @@ class CacheWrite final : public Builtin<CacheWriteParam> {
                  .writes = {cache},
                  .run = run,
                  .bytes = 4.0 * k.size() * sizeof(float)});
-    if (cache.storage != outputs[0].storage) add_copy(builder, cache, outputs[0], "");
   }
 };
 

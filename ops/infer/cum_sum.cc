@@ -4,6 +4,7 @@
 #include "core/types.h"
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/reduce.h"
 #include "ops/line_walk.h"
 #include "runtime/copy_steps.h"
 
@@ -59,6 +60,12 @@ class CumSum final : public Builtin<CumSumParam> {
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     const Value& x = inputs[0];
+    if (x.size() == 0) return;
+    Value source = at_least_1d(x);
+    const std::size_t along = axis_of(source, axis(inputs[1]));
+    if (builder.on_device()) {
+      return device::add_cum_sum(builder, param(), source, along, at_least_1d(outputs[0]));
+    }
     if (core::is_float(x.dtype)) {
       add_line_map(builder, "cum_sum", x, axis(inputs[1]), outputs[0],
                    [how = param()](const Lines& lines, const float* from, float* to) {
@@ -66,9 +73,6 @@ class CumSum final : public Builtin<CumSumParam> {
                    });
       return;
     }
-    if (x.size() == 0) return;
-    Value source = at_least_1d(x);
-    const std::size_t along = axis_of(source, axis(inputs[1]));
     const LineWalk walk = mapping_walk(builder, source, along);
     core::visit_integer(x.dtype, [&]<class T>(std::type_identity<T>) {
       builder.add({.kernel = core::cat("cum_sum_", walk.columns() ? "columns_" : "", x.dtype),

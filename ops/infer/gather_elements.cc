@@ -2,6 +2,7 @@
 
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/indexing.h"
 #include "ops/indices.h"
 #include "runtime/blocks.h"
 
@@ -62,6 +63,10 @@ class GatherElements final : public Builtin<GatherElementsParam> {
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     const Value& x = inputs[0];
     if (outputs[0].size() == 0) return;
+    const std::size_t axis = axis_of(x, param().axis);
+    if (builder.on_device()) {
+      return device::add_gather_elements(builder, x, inputs[1], axis, outputs[0]);
+    }
     const std::size_t bytes = size_of(x.dtype);
     const auto make = bytes == 1   ? gather_elements<1>
                       : bytes == 2 ? gather_elements<2>
@@ -70,7 +75,7 @@ class GatherElements final : public Builtin<GatherElementsParam> {
     builder.add({.kernel = core::cat("gather_elements_", x.dtype),
                  .reads = {x, contiguous_indices(builder, inputs[1])},
                  .writes = {outputs[0]},
-                 .run = make(x, inputs[1], axis_of(x, param().axis))});
+                 .run = make(x, inputs[1], axis)});
   }
 };
 

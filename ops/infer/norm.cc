@@ -8,6 +8,7 @@
 #include "core/shapes.h"
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/norm.h"
 #include "ops/line_walk.h"
 #include "runtime/copy_steps.h"
 
@@ -140,10 +141,24 @@ class RowNorm final : public Builtin<P> {
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     if (outputs[0].size() == 0) return;
+    const Norm norm = operands(inputs);
+    const Value sum = outputs.size() > 1 ? at_least_1d(outputs[1]) : Value{};
+    if (builder.on_device()) {
+      return device::add_norm(builder,
+                              {.kind = kCentred ? device::NormKind::kLayer : device::NormKind::kRms,
+                               .axis = norm.axis,
+                               .epsilon = this->param().epsilon,
+                               .x = norm.x,
+                               .residual = norm.residual,
+                               .weight = norm.weight,
+                               .bias = norm.bias,
+                               .y = at_least_1d(outputs[0]),
+                               .sum = sum});
+    }
     const kernels::NormKernels& table = kernels::norm_kernels(builder.isa());
-    operands(inputs).lower(builder, kCentred ? "layer_norm_f32" : "rms_norm_f32",
-                           kCentred ? table.layer_norm : table.rms_norm, this->param().epsilon,
-                           outputs[0], outputs.size() > 1 ? at_least_1d(outputs[1]) : Value{});
+    norm.lower(builder, kCentred ? "layer_norm_f32" : "rms_norm_f32",
+               kCentred ? table.layer_norm : table.rms_norm, this->param().epsilon, outputs[0],
+               sum);
   }
 
  private:
@@ -170,6 +185,13 @@ class L2Normalize final : public Builtin<L2NormalizeParam> {
     return {{inputs[0].dtype, inputs[0].shape}};
   }
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    if (const Value x = at_least_1d(inputs[0]); builder.on_device() && x.size() > 0) {
+      return device::add_norm(builder, {.kind = device::NormKind::kL2,
+                                        .axis = axis_of(x, param().axis),
+                                        .epsilon = param().epsilon,
+                                        .x = x,
+                                        .y = at_least_1d(outputs[0])});
+    }
     const auto kernel = kernels::norm_kernels(builder.isa()).l2_normalize;
     add_line_map(builder, "l2_normalize", inputs[0], param().axis, outputs[0],
                  [kernel, epsilon = param().epsilon](const kernels::Lines& lines, const float* x,

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/builtin.h"
+#include "ops/device/paged.h"
 #include "ops/heads.h"
 #include "ops/paged_cache.h"
 #include "ops/score_hook.h"
@@ -133,8 +134,10 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     if (outputs[0].size() == 0) return;
     const Values sequences = inputs.subspan(kPageTable, PagedSequences::kReads);
-    const Value q = readable_heads(builder, inputs[kQ]);
     const Value cache = with_whole_pages(builder, inputs[kCache]);
+    std::vector<Value> reads = PagedSequences::reads(builder, sequences);
+    if (builder.on_device() && lower_to_device(builder, inputs, cache, reads, outputs[0])) return;
+    const Value q = readable_heads(builder, inputs[kQ]);
     const Value slopes = converted(builder, inputs[kSlopes], DataType::kF32, "scores are f32");
     const Value target = f32_target(builder, outputs[0]);
     const PagedQueries shape = shape_of(q, cache, heads_of(inputs));
@@ -147,7 +150,6 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
                    .tile_tokens = std::clamp<std::int64_t>(kTileRows / shape.heads, 1, q.shape[0]),
                    .partial_floats = 0,
                    .hook = hooks_.prepare(Hooks::Columns::kKeys, builder.isa())};
-    std::vector<Value> reads = PagedSequences::reads(builder, sequences);
     reads.insert(reads.end(), {q, cache, contiguous(builder, slopes, "slopes have no gaps")});
     std::vector<Value> writes{target};
     const std::int64_t pairs = step.tokens * step.kv_heads;
@@ -170,6 +172,30 @@ class PagedAttention final : public Builtin<PagedAttentionParam> {
   }
 
  private:
+  bool lower_to_device(Builder& builder, Values inputs, const Value& cache, Values three,
+                       const Value& y) const {
+    const std::int64_t heads = heads_of(inputs);
+    const device::PagedCache paged{cache, shape_of(y, cache, heads).cache.format, three[0],
+                                   three[1], three[2]};
+    if (!can_page(builder, paged) ||
+        !device::can_attend(builder, paged.lengths.size(), hooks_.expression())) {
+      return false;
+    }
+    const Value q = adjacent_heads(builder, inputs[kQ]);
+    const PagedQueries shape = shape_of(q, cache, heads);
+    device::add_paged_attention(
+        builder, {.paged = paged,
+                  .q = {q, 0, shape.q_token_stride, shape.q_head_stride},
+                  .slopes = contiguous(builder, inputs[kSlopes], "slopes have no gaps"),
+                  .y = y,
+                  .heads = heads,
+                  .window = shape.window,
+                  .scale = shape.scale,
+                  .soft_cap = shape.soft_cap,
+                  .hook = hooks_.expression()});
+    return true;
+  }
+
   std::int64_t heads_of(Values inputs) const {
     const std::int64_t kv_heads = kv_heads_of(inputs[kCache]);
     if (param().heads > 0) return param().heads;

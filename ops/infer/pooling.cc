@@ -3,6 +3,7 @@
 #include "core/shapes.h"
 #include "kernels/reduce.h"
 #include "ops/builtin.h"
+#include "ops/device/reduce.h"
 #include "ops/line_walk.h"
 #include "ops/sequences.h"
 #include "runtime/copy_steps.h"
@@ -50,6 +51,12 @@ class Pooling final : public Builtin<PoolingParam> {
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     const Value& y = outputs[0];
     if (y.size() == 0) return;
+    const PoolingMode mode = param().mode;
+    const auto mode_name = std::get<std::string>(Field<PoolingMode>::get(mode));
+    const Value offsets = contiguous(builder, inputs[1], "offsets are read without gaps");
+    if (builder.on_device()) {
+      return device::add_pooling(builder, mode, mode_name, inputs[0], offsets, y);
+    }
     Value x = as_f32(builder, inputs[0]);
     const std::int64_t tokens = x.shape[0];
     const std::int64_t count = y.shape[0];
@@ -57,7 +64,6 @@ class Pooling final : public Builtin<PoolingParam> {
     if (hidden > 1 && x.strides[1] != 1) x = runtime::contiguous(builder, x, "its rows have gaps");
     const Value target = runtime::f32_target(builder, y);
 
-    const PoolingMode mode = param().mode;
     const bool reads_all = mode == PoolingMode::kMean || mode == PoolingMode::kMax;
     const std::int64_t runs = core::ceil_div(hidden, kColumns);
     const std::int64_t cost = hidden / runs * (reads_all ? tokens / count : 1);
@@ -81,12 +87,10 @@ class Pooling final : public Builtin<PoolingParam> {
         }
       });
     };
-    const auto mode_name = std::get<std::string>(Field<PoolingMode>::get(mode));
-    builder.add(
-        {.kernel = builder.kernel_name(core::cat("pool_", mode_name, "_f32")),
-         .reads = {x, runtime::contiguous(builder, inputs[1], "offsets are read without gaps")},
-         .writes = {target},
-         .run = run});
+    builder.add({.kernel = builder.kernel_name(core::cat("pool_", mode_name, "_f32")),
+                 .reads = {x, offsets},
+                 .writes = {target},
+                 .run = run});
     runtime::store_f32_target(builder, target, y);
   }
 };

@@ -8,6 +8,7 @@
 #include "core/shapes.h"
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/quantize.h"
 #include "ops/line_walk.h"
 #include "runtime/blocks.h"
 #include "runtime/copy_steps.h"
@@ -52,6 +53,10 @@ namespace {
 
 void check_block_size(std::int64_t block_size) {
   if (block_size < 0) refuse("block_size is ", block_size, ", but must be 0 or more");
+}
+
+Value dense(Builder& builder, const Value& value) {
+  return runtime::contiguous(builder, value, "the kernel reads adjacent elements");
 }
 
 /// A contiguous x as a stack of matrices, and where their scales lie.
@@ -128,16 +133,21 @@ struct Scaling {
     return {{outer, size, inner}, {.rows = block, .row_stride = inner}, blocks * inner};
   }
 
+  void lower_to_device(Builder& builder, const Value& y) const {
+    const Matrices stack = matrices();
+    device::add_scaling(builder,
+                        {dense(builder, x), dense(builder, scale), dense(builder, zero_point), y,
+                         stack.shape[1], stack.shape[2], stack.grid, stack.scale_stride});
+  }
+
   /// `from` is x in the type that the kernel reads.
   void lower(Builder& builder, std::string_view family, kernels::ScaledKernel kernel,
              const Value& from, const Value& to) const {
-    const auto dense = [&](const Value& value) {
-      return runtime::contiguous(builder, value, "the kernel reads adjacent elements");
-    };
     const Matrices stack = matrices();
     builder.add({
         .kernel = builder.kernel_name(core::cat(family, "_", from.dtype, "_", to.dtype)),
-        .reads = {dense(from), dense(as_f32(builder, scale)), dense(zero_point)},
+        .reads = {dense(builder, from), dense(builder, as_f32(builder, scale)),
+                  dense(builder, zero_point)},
         .writes = {to},
         .run =
             [kernel, stack, planes = runtime::Planes(stack.shape, 1),
@@ -178,6 +188,7 @@ class Quantize final : public Builtin<QuantizeParam> {
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     if (outputs[0].size() == 0) return;
     const Scaling scaling(param(), inputs);
+    if (builder.on_device()) return scaling.lower_to_device(builder, outputs[0]);
     scaling.lower(builder, "quantize", kernels::quantize_kernel(builder.isa(), param().to),
                   as_f32(builder, scaling.x), outputs[0]);
   }
@@ -198,6 +209,7 @@ class Dequantize final : public Builtin<DequantizeParam> {
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     if (outputs[0].size() == 0) return;
     const Scaling scaling(param(), inputs);
+    if (builder.on_device()) return scaling.lower_to_device(builder, outputs[0]);
     const Value target = runtime::f32_target(builder, outputs[0]);
     scaling.lower(builder, "dequantize", kernels::dequantize_kernel(builder.isa(), scaling.x.dtype),
                   scaling.x, target);

@@ -3,6 +3,7 @@
 
 #include "core/shapes.h"
 #include "ops/builtin.h"
+#include "ops/device/indexing.h"
 
 namespace atb {
 BOOST_DESCRIBE_STRUCT(RangeParam, (), ())
@@ -88,6 +89,11 @@ class Range final : public Builtin<RangeParam> {
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
     const Value& y = outputs[0];
     visit_type(y.dtype, [&]<class T>(std::type_identity<T>) {
+      if constexpr (std::is_integral_v<T>) {
+        if (builder.on_device()) {
+          return device::add_range(builder, known<T>(inputs[0]), known<T>(inputs[2]), y);
+        }
+      }
       const auto run = [start = known<T>(inputs[0]), step = known<T>(inputs[2]),
                         count = y.size()](const Call& call) {
         T* const to = call.write<T>();

@@ -8,6 +8,7 @@
 #include "core/types.h"
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/reduce.h"
 #include "ops/line_walk.h"
 #include "runtime/copy_steps.h"
 
@@ -211,7 +212,9 @@ class Reduce final : public Builtin<ReduceParam> {
     const Value& y = outputs[0];
     if (y.size() == 0) return;
     const AxisSet axes = reduced_axes(x, inputs[1]);
-    if (!core::is_float(x.dtype)) {
+    if (device::can_reduce(builder, param().op, x)) {
+      device::add_reduce(builder, param().op, op_name(param().op), x, axes, y);
+    } else if (!core::is_float(x.dtype)) {
       add_integer_reduction(builder, param().op, source_of(builder, x, axes), y);
     } else if (finds_position(param().op)) {
       add_float_position(builder, param().op, source_of(builder, as_f32(builder, x), axes), y);

@@ -1,6 +1,7 @@
 #include "kernels/rope.h"
 
 #include "ops/builtin.h"
+#include "ops/device/rope.h"
 #include "ops/heads.h"
 #include "ops/indices.h"
 #include "runtime/copy_steps.h"
@@ -40,12 +41,16 @@ class Rope final : public Builtin<RopeParam> {
   }
 
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    const std::int64_t heads = heads_of(inputs[kX]);
+    const std::int64_t size = head_size_of(inputs[kX], heads);
+    if (builder.on_device()) {
+      return device::add_rope(builder, {inputs[kX], inputs[kTable], inputs[kPositions], outputs[0],
+                                        heads, size, param().interleaved});
+    }
     const Value x = readable_heads(builder, inputs[kX]);
     const Value table = readable_heads(builder, inputs[kTable]);
     const Value positions = contiguous_indices(builder, inputs[kPositions]);
     const Value target = f32_target(builder, outputs[0]);
-    const std::int64_t heads = heads_of(x);
-    const std::int64_t size = head_size_of(x, heads);
     const kernels::RopeKernels& family = kernels::rope_kernels(builder.isa());
 
     const auto rotate = [=, kernel = param().interleaved ? family.interleaved : family.half_split,

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ops/builtin.h"
+#include "ops/device/rope.h"
 #include "runtime/copy_steps.h"
 
 namespace atb {
@@ -78,7 +79,7 @@ class RopeTable final : public Builtin<RopeTableParam> {
  public:
   RopeTable(const OperationInfo& type, const RopeTableParam& p) : Builtin(type, p) {
     check(p);
-    frequencies_ = frequencies_of(p);
+    frequencies_ = Tensor::from(frequencies_of(p));
     const bool grows = p.scaling == RopeScaling::kYarn && p.factor > 1;
     amplitude_ = p.amplitude ? *p.amplitude : grows ? 1 + std::log(double{p.factor}) / 10 : 1;
   }
@@ -90,6 +91,11 @@ class RopeTable final : public Builtin<RopeTableParam> {
 
   // One table serves every layer, so the C library's functions are fast enough.
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    if (builder.on_device()) {
+      return device::add_rope_table(builder, inputs[0],
+                                    builder.constant(frequencies_, "frequencies"),
+                                    static_cast<float>(amplitude_), outputs[0]);
+    }
     const auto run = [this, type = inputs[0].dtype, rows = inputs[0].shape[0],
                       stride = inputs[0].strides[0]](const Call& call) {
       constexpr std::int64_t kCostOfEach = 32;
@@ -109,14 +115,15 @@ class RopeTable final : public Builtin<RopeTableParam> {
 
  private:
   void write_row(float position, float* to) const {
-    for (std::size_t i = 0; i < frequencies_.size(); ++i) {
-      const double angle = position * frequencies_[i];
+    const std::span<float> frequencies = frequencies_.values<float>();
+    for (std::size_t i = 0; i < frequencies.size(); ++i) {
+      const double angle = position * frequencies[i];
       to[i] = static_cast<float>(std::cos(angle) * amplitude_);
-      to[frequencies_.size() + i] = static_cast<float>(std::sin(angle) * amplitude_);
+      to[frequencies.size() + i] = static_cast<float>(std::sin(angle) * amplitude_);
     }
   }
 
-  std::vector<float> frequencies_;
+  Tensor frequencies_;
   double amplitude_ = 1;
 };
 

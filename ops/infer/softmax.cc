@@ -2,6 +2,7 @@
 
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/norm.h"
 #include "ops/line_walk.h"
 
 namespace atb {
@@ -20,6 +21,10 @@ class Softmax final : public Builtin<SoftmaxParam> {
     return {{inputs[0].dtype, inputs[0].shape}};
   }
   void lower(Builder& builder, Values inputs, std::span<Value> outputs) const override {
+    if (const Value x = at_least_1d(inputs[0]); builder.on_device()) {
+      return device::add_softmax(builder, x, axis_of(x, param().axis), param().log,
+                                 at_least_1d(outputs[0]));
+    }
     const kernels::SoftmaxKernels& table = kernels::softmax_kernels(builder.isa());
     add_line_map(builder, param().log ? "log_softmax" : "softmax", inputs[0], param().axis,
                  outputs[0], param().log ? table.log_softmax : table.softmax);

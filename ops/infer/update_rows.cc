@@ -1,6 +1,7 @@
 #include "core/shapes.h"
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/indexing.h"
 #include "ops/indices.h"
 #include "ops/slice_copy.h"
 #include "runtime/copy_steps.h"
@@ -45,6 +46,7 @@ class UpdateRows final : public Builtin<UpdateRowsParam> {
     if (inputs[2].size() == 0) return;
     const Value picks = contiguous_indices(builder, apart_from(builder, inputs[1], table));
     const Value rows = apart_from(builder, inputs[2], table);
+    if (builder.on_device()) return device::add_update_rows(builder, table, picks, rows);
     const Indices indices(inputs[1], inputs[0], 0);
     const SliceCopy copier(builder.isa(), table.dtype, of_row(table.shape), of_row(rows.strides),
                            of_row(table.strides));
