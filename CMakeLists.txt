@@ -22,6 +22,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+include(cmake/cuda.cmake)
 
 # In order: a layer may include only those before it.
 atb_add_layer(core src/core)
@@ -38,6 +39,7 @@ atb_add_layer(dsl dsl)
 
 target_compile_definitions(atb_core PRIVATE ATB_VERSION="${PROJECT_VERSION}")
 atb_add_schemas(atb_graph)
+atb_use_cuda(src/devices/cuda)
 atb_register_operators(atb_ops ops/infer)
 atb_embed_headers(atb_compiler atb/plugin.h atb/detail/kernel.h atb/detail/kernel_math.h)
 atb_link_layers(atb)

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "core/shapes.h"
 #include "ops/device/attention_tiles.h"
+#include "ops/device/tensor_core_attention.h"
 #include "runtime/device_steps.h"
 
 namespace atb::ops::device {
@@ -65,6 +66,7 @@ bool can_attend(const Builder& builder, std::int64_t sequences, const expr::Expr
 }
 
 void add_attention(Builder& builder, const AttentionProblem& problem) {
+  if (add_tensor_core_attention(builder, problem)) return;
   add_attention_tiles(builder, core::cat("attention_", problem.y.dtype), problem,
                       DenseKeys(problem), core::kMaxTensorBytes);
 }
