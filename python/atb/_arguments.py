@@ -43,6 +43,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         help="of a decoder: f32, f16, bf16 or int8; default: f16 with quantised weights, else f32",
     )
 
+    device = _Parser(add_help=False)
+    _add_device_options(device)
+
     parser = _Parser(prog="atb", description=atb.__doc__)
     parser.add_argument("--version", action="version", version=f"atb {atb.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -52,17 +55,22 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         added.set_defaults(command=name)
         return added
 
-    embed = command("embed", "Turn each text into a vector.", model)
+    embed = command("embed", "Turn each text into a vector.", model, device)
     embed.add_argument("texts", nargs="*", metavar="TEXT", default=[], help="default: from stdin")
     embed.add_argument("-i", "--input", metavar="FILE", help="one text a line; - is stdin")
     _add_output(embed, ".npy", ".jsonl")
 
-    generate = command("generate", "Continue a prompt, or answer it.", model, cache)
+    generate = command("generate", "Continue a prompt, or answer it.", model, cache, device)
     _decoder_cli.add_generate_options(generate)
 
-    _add_graph_commands(lambda name, summary: command(name, summary, model, cache))
+    compile_ = command("compile", "Save a model as an .atb file, ready to run.", model, cache)
+    _add_output(compile_, ".atb", required=True)
+    _add_plugin_option(compile_)
+    compile_.set_defaults(**vars(device.parse_args([])))
 
-    bench = command("bench", "Time a model on random token ids.", model, cache)
+    _add_graph_commands(lambda name, summary: command(name, summary, model, cache, device))
+
+    bench = command("bench", "Time a model on random token ids.", model, cache, device)
     bench.add_argument(
         "--shape",
         type=shape,
@@ -72,7 +80,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     bench.add_argument("--seconds", type=_seconds, default=1.0, help="for each shape; default: 1")
 
-    info = command("info", "Show the version, instruction set, threads and operators.")
+    info = command("info", "Show the version, instruction set, threads, devices and operators.")
     info.add_argument("type", nargs="?", metavar="TYPE", help="describe this operator alone")
     info.add_argument("--plugin", action="append", default=[], metavar="LIBRARY", help="load it")
 
@@ -81,6 +89,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     with_texts = {"embed": embed, "generate": generate}.get(next(iter(arguments), ""))
     if with_texts is None:
         options = parser.parse_args(arguments)
+        _check_pins(parser, options)
         for option in vars(options).keys() & {"output", "trace"}:
             sources = [options.model, *getattr(options, "input", [])]
             _refuse_overwriting(parser, getattr(options, option), sources, option)
@@ -88,6 +97,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     # Plain parsing takes no texts after an option, and the intermixed kind mishandles "--".
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options = with_texts.parse_intermixed_args(arguments[1:end])
+    _check_pins(with_texts, options)
     options.texts = [*options.texts, *arguments[end + 1 :]]
     if options.texts and options.input is not None:
         with_texts.error("give texts or --input, not both")
@@ -97,6 +107,40 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         return options
     _refuse_overwriting(embed, options.output, [options.input] if options.input else [])
     return options
+
+
+def make_context(options: argparse.Namespace) -> atb.Context:
+    pins: dict[str, str] = {}
+    for nodes, back_end in options.pin:
+        pins.pop(nodes, None)  # The last that matches a node counts.
+        pins[nodes] = back_end
+    return atb.Context(
+        threads=options.threads,
+        device=options.device,
+        executor=options.executor,
+        pins=pins,
+        fast_math=options.fast_math,
+    )
+
+
+def _add_device_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", default="cpu", help="cpu (default), opencl, cuda, such as cuda:1, or auto")
+    add("--executor", choices=["linear", "parallel"], help="default: parallel only for auto")
+    add(
+        "--pin",
+        type=_pin,
+        action="append",
+        default=[],
+        metavar="PATTERN=BACK_END",
+        help="with --device auto: where these nodes run; * is any text; repeatable",
+    )
+    add("--fast-math", action="store_true", help="let CUDA's tensor cores round f32 operands")
+
+
+def _check_pins(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if getattr(options, "pin", None) and options.device != "auto":
+        parser.error("--pin needs --device auto")
 
 
 def _refuse_overwriting(
@@ -110,9 +154,6 @@ def _refuse_overwriting(
 
 
 def _add_graph_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
-    compile_ = command("compile", "Save a model as an .atb file, ready to run.")
-    _add_output(compile_, ".atb", required=True)
-
     run = command("run", "Run a graph on arrays.")
     _add_output(run, ".npy", ".npz")
 
@@ -130,6 +171,9 @@ def _add_graph_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
     profile = command("profile", "Time each step against the machine's ceilings.")
     profile.add_argument("--seconds", type=_seconds, default=1.0, help="to run for; default: 1")
     profile.add_argument("--trace", type=_file(".json"), metavar="FILE", help="for Perfetto")
+    profile.add_argument(
+        "-o", "--output", type=_file(".svg"), metavar="FILE", help="a picture of the timeline"
+    )
 
     for each in run, explain, verify, profile:
         inputs = each.add_mutually_exclusive_group()
@@ -140,10 +184,13 @@ def _add_graph_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
             inputs.add_argument(
                 "--shape", type=shape, help="SEQUENCESxTOKENS, for a checkpoint; default: 1x128"
             )
-    for each in compile_, run, explain, verify, profile:
-        each.add_argument(
-            "--plugin", action="append", default=[], metavar="LIBRARY", help="load it first"
-        )
+        _add_plugin_option(each)
+
+
+def _add_plugin_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin", action="append", default=[], metavar="LIBRARY", help="load it first"
+    )
 
 
 def _add_output(parser: argparse.ArgumentParser, *suffixes: str, required: bool = False) -> None:
@@ -182,6 +229,13 @@ def _param(text: str) -> tuple[str, str]:
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
     return name, value
+
+
+def _pin(text: str) -> tuple[str, str]:
+    nodes, _, back_end = text.rpartition("=")
+    if not nodes or not back_end:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a pin such as '*layer.0.*=opencl'")
+    return nodes, back_end
 
 
 def shape(text: str) -> tuple[int, int]:

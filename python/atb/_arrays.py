@@ -119,6 +119,28 @@ def _cast(array: Any, dtype: str) -> Any:
     return atb.Operation("Cast", to=dtype).run([array])[0]
 
 
+def to_device(graph: atb.Graph, inputs: Mapping[str, Any], context: atb.Context) -> dict[str, Any]:
+    """The inputs where `context` needs them: those that decide shapes stay in host memory."""
+    moved = dict(inputs)
+    for info in graph.info.inputs:
+        if info.name in moved and not info.decides_shape and context.device != "cpu":
+            try:
+                moved[info.name] = context.to_device(moved[info.name])
+            except atb.Error as error:
+                raise atb.Error(f"input {info.name!r}: {error}", error.code) from None
+    return moved
+
+
+def run(graph: atb.Graph, inputs: Mapping[str, Any], context: atb.Context) -> dict[str, Any]:
+    """From host memory to host memory."""
+    results = graph.run(to_device(graph, inputs, context), context=context)
+    return {name: context.to_host(array) for name, array in results.items()}
+
+
+def copy(array: Any) -> Any:
+    return _cast(array, atb.Tensor(array).dtype)
+
+
 def describe(name: str, array: Any) -> str:
     tensor = atb.Tensor(array)
     return f"{name!r} {tensor.dtype} {list(tensor.shape)}"

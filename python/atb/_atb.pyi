@@ -9,9 +9,11 @@ from atb._records import (
     Ceilings,
     CheckReport,
     DecoderInfo,
+    DeviceInfo,
     EncoderInfo,
     OperationInfo,
     ParamValue,
+    Placement,
     PlanContents,
     PlanDifference,
     Status,
@@ -24,9 +26,14 @@ __version__: str
 class _SupportsDLPack(Protocol):
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
 
+class _HasCudaStream(Protocol):
+    @property
+    def cuda_stream(self) -> int: ...
+
+_Stream: TypeAlias = int | _HasCudaStream | None
 _Input: TypeAlias = _SupportsDLPack | np.generic | None
 _Tensors: TypeAlias = Sequence[_Input] | Mapping[str, _Input]
-# A NumPy array, or a Tensor where NumPy cannot hold the type.
+# A NumPy array, or a Tensor where NumPy cannot hold it: in bf16, packed, or on a device.
 _Result: TypeAlias = Any
 _Names: TypeAlias = Sequence[str | None]
 _Node: TypeAlias = tuple[Operation, _Names, _Names] | tuple[Operation, _Names, _Names, str]
@@ -38,19 +45,36 @@ class Buffer:
 
 class Context:
     def __init__(
-        self, *, threads: int = 0, device: str = "cpu", isa: str | None = None
+        self,
+        *,
+        threads: int = 0,
+        device: str = "cpu",
+        isa: str | None = None,
+        executor: str | None = None,
+        back_ends: Sequence[str] | None = None,
+        pins: Mapping[str, str] | None = None,
+        profiling: bool = False,
+        profile: str | PathLike[str] | None = None,
+        stream: _Stream = None,
+        fast_math: bool = False,
     ) -> None: ...
     @property
     def threads(self) -> int: ...
     @property
     def device(self) -> str: ...
     @property
+    def back_ends(self) -> list[str]: ...
+    @property
     def isa(self) -> str: ...
     def allocate(self, size: int) -> Buffer: ...
+    def empty(self, dtype: str, shape: Sequence[int]) -> _Result: ...
+    def to_device(self, array: _SupportsDLPack | np.generic) -> _Result: ...
+    def to_host(self, array: _SupportsDLPack) -> _Result: ...
+    def copy(self, source: _SupportsDLPack, target: _SupportsDLPack) -> None: ...
     def synchronize(self) -> None: ...
 
 class Tensor:
-    def __init__(self, array: _SupportsDLPack) -> None: ...
+    def __init__(self, array: _SupportsDLPack, *, stream: _Stream = None) -> None: ...
     @staticmethod
     def zeros(dtype: str, shape: Sequence[int]) -> Tensor: ...
     @property
@@ -61,6 +85,8 @@ class Tensor:
     def packed(self) -> bool: ...
     @property
     def layout(self) -> str: ...
+    @property
+    def device(self) -> str: ...
     def __dlpack__(self, **options: Any) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
@@ -182,6 +208,16 @@ def compare_plans(
     operation: Operation, plan: Plan, plain: Plan, inputs: _Tensors, context: Context, /
 ) -> list[PlanDifference]: ...
 def context_or_default(context: Context | None) -> Context: ...
+def devices() -> list[DeviceInfo]: ...
+def execute_timed(
+    operation: Operation,
+    plan: Plan,
+    inputs: _Tensors,
+    out: _Tensors,
+    workspace: Buffer,
+    context: Context,
+    /,
+) -> list[tuple[float, float]]: ...
 def kv_cache_shape(
     dtype: str, *, pages: int, kv_heads: int, head_size: int, page_tokens: int = 64
 ) -> tuple[int, ...]: ...
@@ -197,16 +233,16 @@ def pack_weight(
     weight: _SupportsDLPack, layout: str = "packed", *, context: Context | None = None
 ) -> Tensor: ...
 def plan_contents(plan: Plan, /) -> PlanContents: ...
-def supported_isas() -> list[str]: ...
-def time_steps(
-    operation: Operation,
-    plan: Plan,
+def schedule(
+    graph: Graph,
     inputs: _Tensors,
-    out: _Tensors,
-    workspace: Buffer,
+    *,
     context: Context,
-    /,
-) -> list[tuple[float, float]]: ...
+    pins: Mapping[str, str] | None = None,
+    profiling: bool | None = None,
+    profile: str | PathLike[str] | None = None,
+) -> Placement: ...
+def supported_isas() -> list[str]: ...
 
 _Operand: TypeAlias = Value | float
 _Operands: TypeAlias = _Operand | Sequence[_Operand]
@@ -272,7 +308,7 @@ class Kernel(Operation):
     def save_plugin(self, path: str | PathLike[str], *, context: Context | None = None) -> None: ...
     def checked(self, seed: int = 0) -> Operation: ...
     def listings(self) -> dict[str, str]: ...
-    def source(self) -> str: ...
+    def source(self, language: str = "c") -> str: ...
 
 class Stage:
     @property

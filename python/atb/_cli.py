@@ -16,7 +16,7 @@ from typing import NoReturn
 
 import atb
 from atb import _arguments, _decoder_cli, _plugin_cli
-from atb._console import note, repeat
+from atb._console import describe_context, note, repeat
 from atb._decoder import is_decoder
 from atb._encoder import truncation
 from atb._hub import find_model
@@ -113,7 +113,7 @@ def _bench(options: argparse.Namespace) -> None:
     for _, length in shapes:
         encoder.plan([length])  # Refuses a bad shape before any is timed.
     note(f"{info.family} with {info.layers} layers of {info.hidden_size}, loaded in {loaded:.2f} s")
-    note(f"instruction set {options.context.isa}, threads {options.context.threads}")
+    note(describe_context(options.context))
 
     compute = encoder.score if info.labels else encoder.embed
     print(f"{'shape':>10} {'median ms':>11} {'fastest ms':>11} {'tokens/s':>10} {'runs':>6}")
@@ -144,6 +144,9 @@ def _info(options: argparse.Namespace) -> None:
     print(f"version: {atb.__version__}")
     print(f"instruction set: {context.isa} (available: {', '.join(atb.supported_isas())})")
     print(f"threads: {context.threads}")
+    print("devices:\n  cpu")
+    for device in atb.devices():
+        print(f"  {device.device}  {device.name}, {device.memory_bytes / 2**30:.1f} GiB")
     infos = [atb.operation_info(name) for name in atb.operation_types()]
     width = max(len(info.type) for info in infos)
     for library in sorted({info.library for info in infos}):
@@ -179,7 +182,7 @@ def _new_plugin(options: argparse.Namespace) -> None:
 
 def _find(options: argparse.Namespace) -> Path:
     """Sets `context`, and `model` to its folder."""
-    options.context = atb.Context(threads=options.threads)
+    options.context = _arguments.make_context(options)
     options.model = find_model(options.model)
     return Path(options.model)
 

@@ -4,9 +4,18 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
+from atb._atb import Context
+
 
 def note(message: str) -> None:
     print("atb:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+def describe_context(context: Context) -> str:
+    text = f"instruction set {context.isa}, threads {context.threads}"
+    if context.device != "cpu":
+        return f"{text}, device {context.device}"
+    return f"{text}, back ends {' '.join(context.back_ends)}" if context.back_ends[1:] else text
 
 
 def repeat(seconds: float) -> Iterator[float]:

@@ -51,6 +51,7 @@ class Decoder:
         cache: str | None = None,
         context: _atb.Context | None = None,
     ) -> None:
+        self._context = context  # It keeps a borrowed stream alive.
         self._path = find_model(model)
         self._model = _atb.Decoder(os.fsencode(self._path), weights, cache, context)
         self._info = self._model.info

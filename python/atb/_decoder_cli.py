@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 import atb
-from atb._console import note, repeat
+from atb._console import describe_context, note, repeat
 
 _SETTINGS = {
     "max_new_tokens": (int, 256, "the most tokens to write"),
@@ -120,7 +120,7 @@ def bench(options: argparse.Namespace) -> None:
                 f"a prompt of {length} tokens leaves no room in the model's {info.max_tokens}"
             )
     note(f"{info.family} with {info.layers} layers of {info.hidden_size}, loaded in {loaded:.2f} s")
-    note(f"instruction set {options.context.isa}, threads {options.context.threads}")
+    note(describe_context(options.context))
 
     print(f"{'shape':>10} {'prefill tokens/s':>17} {'decode tokens/s':>16} {'runs':>6}")
     for count, length in shapes:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import os
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import atb
-from atb import _arrays, _atb, _picture
-from atb._console import note, printable
+from atb import _arguments, _arrays, _atb, _picture
+from atb._console import describe_context, note, printable
 from atb._decoder import is_decoder
 from atb._encoder import Output
 from atb._files import replacing
@@ -40,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
     names = [output.name for output in graph.info.outputs]
     if (options.output or "").lower().endswith(".npy") and len(set(names)) != 1:
         raise atb.Error(f"a .npy file holds one array, but the outputs are {names}; name a .npz")
-    results = graph.run(_arrays.read_inputs(graph, options.input), context=options.context)
+    results = _arrays.run(graph, _arrays.read_inputs(graph, options.input), options.context)
     if options.output:
         _arrays.write(options.output, results)
         return
@@ -51,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
 def explain(options: argparse.Namespace) -> None:
     model = _open(options)
     if isinstance(model, atb.Graph) or options.input:
-        plan = _graph_of(model).setup(_inputs(model, options), context=options.context)
+        plan = _setup(_graph_of(model), _inputs(model, options), options.context)
     else:  # Without making caches, which could be larger than memory.
         count, length = _shape(model, options)
         outputs = [_output_of(model)] if isinstance(model, atb.Encoder) else []
@@ -64,17 +66,28 @@ def explain(options: argparse.Namespace) -> None:
 
 def profile(options: argparse.Namespace) -> None:
     model = _open(options)
-    context = options.context
-    measured = Profile(_graph_of(model), _inputs(model, options), context, options.seconds)
-    note(f"instruction set {context.isa}, threads {context.threads}, {measured.runs} runs")
+    graph, context = _graph_of(model), options.context
+    inputs = _arrays.to_device(graph, _inputs(model, options), context)
+    placement = None
+    if options.device == "auto":
+        placement = atb.schedule(graph, inputs, context=context, profiling=True)
+        for line in placement.notes:
+            note(printable(line))
+    measured = Profile(graph, inputs, context, options.seconds, placement)
+    note(f"{describe_context(context)}, {measured.runs} runs")
     print(*measured.lines(), sep="\n", flush=True)
     if options.trace:
-        _write(options.trace, measured.trace())
+        _write(options.trace, measured.timeline.trace())
+    if options.output:
+        _write(options.output, _picture.draw_timeline(measured.timeline, options.title))
 
 
 def verify(options: argparse.Namespace) -> None:
     model = _open(options)
     inputs = _inputs(model, options)
+    if options.context.back_ends != ["cpu"]:
+        _verify_on_devices(model, inputs, options)
+        return
     if isinstance(model, atb.Graph):
         graph, plain = model, atb.load(options.model, optimize=False)
     else:
@@ -116,11 +129,54 @@ COMMANDS = {
 }
 
 
-def _tolerance(contents: PlanContents, weights: str | None) -> float:
+def _verify_on_devices(
+    model: atb.Graph | Checkpoint, inputs: dict[str, Any], options: argparse.Namespace
+) -> None:
+    graph, cpu = _graph_of(model), atb.Context(threads=options.threads)
+    steps = _atb.plan_contents(_setup(graph, inputs, options.context)).steps
+    tolerance = options.tolerance
+    if tolerance is None:
+        cache = (
+            [model.info.cache_type.replace("i8", "int8")] if isinstance(model, atb.Decoder) else []
+        )
+        contents = _atb.plan_contents(graph.setup(inputs, context=cpu))
+        tolerance = _tolerance(contents, options.weights, *cache)
+    updated = {info.name for info in graph.info.inputs if info.updated}
+    copies = {name: _arrays.copy(x) if name in updated else x for name, x in inputs.items()}
+    expected, found = graph.run(copies, context=cpu), _arrays.run(graph, inputs, options.context)
+
+    errors = {
+        info.name: _error(found[info.name], expected[info.name])
+        for info in graph.info.outputs
+        # A cache's pages are opaque, and the logits are computed from them.
+        if info.same_as_input is None or not isinstance(model, atb.Decoder)
+    }
+    counts = Counter(step.back_end for step in steps)
+    print("steps:", ", ".join(f"{counts[each]} on {each}" for each in options.context.back_ends))
+    for name, error in errors.items():
+        print(f"output {name!r} is off the cpu's by {error:.2g}", flush=True)
+    for name, error in errors.items():
+        if error > tolerance:
+            raise atb.Error(f"output {name!r} diverges; the tolerance is {tolerance:g}")
+    print(f"all agree with the cpu; the tolerance is {tolerance:g}")
+
+
+def _error(found: Any, expected: Any) -> float:
+    """As PlanDifference has it."""
+    a, b = (np.asarray(_arrays.for_numpy(each), np.float64) for each in (found, expected))
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return math.inf
+    difference = float(np.abs(a[finite] - b[finite]).max(initial=0))
+    largest = float(np.abs(b[finite]).max(initial=0))
+    return difference / largest if largest else math.inf if difference else 0.0
+
+
+def _tolerance(contents: PlanContents, *others: str | None) -> float:
     types = {tensor.dtype for tensor in contents.tensors if tensor.place == "workspace"}
     if any(step.kernel.startswith("quantize") for step in contents.steps):
         types.add("int8")
-    return max(_TOLERANCES.get(dtype or "", _F32_TOLERANCE) for dtype in [*types, weights])
+    return max(_TOLERANCES.get(dtype or "", _F32_TOLERANCE) for dtype in [*types, *others])
 
 
 def _report(
@@ -144,7 +200,7 @@ def _report(
 def _open(options: argparse.Namespace) -> atb.Graph | Checkpoint:
     """Sets `title` to the model as it was named, and `model` to its file or folder."""
     options.title = options.model
-    options.context = atb.Context(threads=options.threads)
+    options.context = _arguments.make_context(options)
     for library in options.plugin:
         atb.load_plugin(Path(library))
     # A file that is missing is not a name to look up on the hub.
@@ -179,6 +235,10 @@ def _graph_of(model: atb.Graph | Checkpoint) -> atb.Graph:
     return model if isinstance(model, atb.Graph) else model.graph()
 
 
+def _setup(graph: atb.Graph, inputs: dict[str, Any], context: atb.Context) -> atb.Plan:
+    return graph.setup(_arrays.to_device(graph, inputs, context), context=context)
+
+
 def _inputs(model: atb.Graph | Checkpoint, options: argparse.Namespace) -> dict[str, Any]:
     graph = _graph_of(model)
     if options.input:
@@ -189,7 +249,7 @@ def _inputs(model: atb.Graph | Checkpoint, options: argparse.Namespace) -> dict[
         inputs = _arrays.make_inputs(graph, dict(options.size))
         note("inputs: " + ", ".join(_arrays.describe(*each) for each in inputs.items()))
         try:
-            graph.setup(inputs, context=options.context)
+            graph.setup(inputs, context=atb.Context(threads=1))
         except atb.Error as error:
             hint = "the inputs are made up, so try other sizes with --size AXIS=N, or give --input"
             raise atb.Error(f"{error}; {hint}", error.code) from None

@@ -1,8 +1,9 @@
-"""A plan as an SVG picture. Each step is a row: its place in the graph, then the workspace."""
+"""SVG pictures of a plan, and of the timeline of a run."""
 
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
@@ -10,10 +11,12 @@ from html import escape
 from atb import Plan, _atb
 from atb._console import printable
 from atb._records import PlanContents, PlanTensor
+from atb._timeline import Timeline
 
 # In pixels.
 _MARGIN, _TOP, _ROW, _BOX_HEIGHT, _LANE, _GAP = 16, 84, 46, 34, 8, 24
 _BOX_WIDTH, _MEMORY_WIDTH, _LETTER = 560, 480, 6.7
+_LABEL_WIDTH, _TIME_WIDTH, _BAR = 150, 1100, 22
 _COLOURS = ("#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#b07aa1", "#499894", "#9c755f", "#b6992d")
 _STYLE = """
 text { font: 11px monospace; fill: #1a1a1a }
@@ -32,27 +35,85 @@ class _Row:
     writes: list[int]
 
 
+@dataclass(frozen=True)
+class _Workspace:
+    back_end: str
+    size: int
+    heading: str
+    detail: str
+
+
 def draw(plan: Plan, title: str) -> str:
+    """Each step is a row: its place in the graph, then each back end's workspace."""
     contents = _atb.plan_contents(plan)
     rows, first_step = _rows(contents)
     edges = _edges(rows)
     lanes = _lanes(edges)
     left = _MARGIN + _LANE * (max(lanes.values(), default=-1) + 2)
     memory = left + _BOX_WIDTH + _GAP
-    width, height = memory + _MEMORY_WIDTH + _MARGIN, _TOP + _ROW * len(rows) + _MARGIN
+    workspaces = _workspaces(plan, contents)
+    width = memory + (_MEMORY_WIDTH + _GAP) * len(workspaces) - _GAP + _MARGIN
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}">',
-        f"<title>{_safe(title)}</title><style>{_STYLE}</style>",
-        f'<rect width="{width}" height="{height}" fill="white"/>',
         _text(left, 28, title, _BOX_WIDTH * 0.8, "heading"),
         _text(left, 46, f"{len(contents.steps)} steps, from top to bottom", _BOX_WIDTH, "faint"),
         *_draw_edges(contents, edges, lanes, left),
         *_draw_rows(rows, left),
-        *_draw_workspace(plan, contents, memory, first_step),
-        "</svg>\n",
     ]
-    return "\n".join(parts)
+    for number, workspace in enumerate(workspaces):
+        x = memory + (_MEMORY_WIDTH + _GAP) * number
+        parts += _draw_workspace(workspace, contents, x, first_step)
+    return _document(title, width, _TOP + _ROW * len(rows) + _MARGIN, parts)
+
+
+def draw_timeline(timeline: Timeline, title: str) -> str:
+    """Each back end has a row as measured, and above it one as predicted, if there is one."""
+    left, scale = _MARGIN + _LABEL_WIDTH, _TIME_WIDTH / timeline.seconds
+    kernels = list(dict.fromkeys(step.kernel for step in timeline.steps))
+    bars, y = [], _TOP
+    for track in timeline.tracks:
+        bars.append(_text(_MARGIN, y + 15, f"{track.back_end} {track.kind}", _LABEL_WIDTH))
+        for lane in track.lanes:
+            for number, start, end in lane:
+                step, x = timeline.steps[number], left + start * scale
+                width, colour = max((end - start) * scale, 0.5), _colour(kernels.index(step.kernel))
+                tip = f"{number}  {step.covers}: {step.kernel}, {(end - start) * 1e6:.1f} µs"
+                bars.append(
+                    f"<g><title>{_safe(tip)}</title>"
+                    f'<rect x="{x:.1f}" y="{y}" width="{width:.1f}" height="{_BAR}" '
+                    f'fill="{colour}" fill-opacity="{0.2 if track.predicted else 0.55}" '
+                    f'stroke="{colour}" stroke-width="0.5"/>'
+                    + _text(x + 3, y + 15, step.covers, width - 6)
+                    + "</g>"
+                )
+            y += _BAR + 3
+        y += 0 if track.predicted else _GAP - _LANE
+    parts = [
+        _text(_MARGIN, 28, title, _TIME_WIDTH, "heading"),
+        _text(_MARGIN, 46, "the run of median length; a colour is a kernel", _TIME_WIDTH, "faint"),
+        *_draw_axis(timeline.seconds, left, y - _LANE),
+        *bars,
+    ]
+    return _document(title, left + _TIME_WIDTH + 4 * _MARGIN, y + _LANE, parts)
+
+
+def _draw_axis(seconds: float, left: int, bottom: int) -> Iterator[str]:
+    power = 10.0 ** math.floor(math.log10(seconds / 10))
+    tick = next(power * n for n in (1, 2, 5, 10, 20) if seconds <= 10 * power * n)
+    scale, unit = (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    for number in range(int(seconds / tick) + 1):
+        x = left + _TIME_WIDTH * number * tick / seconds
+        yield f'<path d="M{x:.1f} {_TOP - 20}V{bottom}" stroke="#e2e2e2"/>'
+        yield _text(x + 4, _TOP - 10, f"{number * tick * scale:g} {unit}", _LABEL_WIDTH, "faint")
+
+
+def _document(title: str, width: int, height: int, parts: list[str]) -> str:
+    start = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}">',
+        f"<title>{_safe(title)}</title><style>{_STYLE}</style>",
+        f'<rect width="{width}" height="{height}" fill="white"/>',
+    ]
+    return "\n".join([*start, *parts, "</svg>\n"])
 
 
 def _rows(contents: PlanContents) -> tuple[list[_Row], int]:
@@ -69,6 +130,8 @@ def _rows(contents: PlanContents) -> tuple[list[_Row], int]:
         fill = "#dce8f5" if step.float_operations or step.integer_operations else "#f3f3f3"
         reads = [i for i in step.reads if contents.tensors[i].place != "constant"]
         heading, detail = f"{number}  {step.covers}", f"{step.kernel} -> {results}"
+        if step.back_end != "cpu":
+            detail = f"on {step.back_end}: {detail}"
         rows.append(_Row(heading, detail, fill, reads, step.writes))
     rows += [
         _Row(f"output {t.name}", _type(t), "#fbeedd", [i], [])
@@ -132,10 +195,28 @@ def _draw_rows(rows: list[_Row], left: int) -> Iterator[str]:
         )
 
 
-def _draw_workspace(plan: Plan, contents: PlanContents, left: int, first_row: int) -> Iterator[str]:
-    size = plan.workspace_bytes
-    yield _text(left, 28, f"workspace: {size:,} bytes", _MEMORY_WIDTH, "heading")
-    yield _text(left, 46, f"lower bound {plan.workspace_lower_bound:,}", _MEMORY_WIDTH, "faint")
+def _workspaces(plan: Plan, contents: PlanContents) -> list[_Workspace]:
+    sizes = {step.back_end: 0 for step in contents.steps}
+    if sizes.keys() <= {"cpu"}:
+        size, bound = plan.workspace_bytes, plan.workspace_lower_bound
+        return [_Workspace("cpu", size, f"workspace: {size:,} bytes", f"lower bound {bound:,}")]
+    for tensor in contents.tensors:
+        if tensor.place in ("workspace", "scratch"):
+            sizes[tensor.back_end] = max(
+                sizes.get(tensor.back_end, 0), tensor.offset + tensor.bytes
+            )
+    return [
+        _Workspace(name, size, f"workspace on {name}", f"{size:,} bytes in use")
+        for name, size in sorted(sizes.items())
+    ]
+
+
+def _draw_workspace(
+    workspace: _Workspace, contents: PlanContents, left: int, first_row: int
+) -> Iterator[str]:
+    size = workspace.size
+    yield _text(left, 28, workspace.heading, _MEMORY_WIDTH, "heading")
+    yield _text(left, 46, workspace.detail, _MEMORY_WIDTH, "faint")
     top, height = _y(first_row), _ROW * len(contents.steps) - (_ROW - _BOX_HEIGHT)
     if size == 0 or height <= 0:
         return
@@ -144,7 +225,7 @@ def _draw_workspace(plan: Plan, contents: PlanContents, left: int, first_row: in
     yield _text(left + _MEMORY_WIDTH - _LETTER * len(end), top - 6, end, _MEMORY_WIDTH, "faint")
     yield f'<rect x="{left}" y="{top}" width="{_MEMORY_WIDTH}" height="{height}" fill="#f6f6f6"/>'
     for index, tensor in enumerate(contents.tensors):
-        if tensor.place not in ("workspace", "scratch"):
+        if tensor.place not in ("workspace", "scratch") or tensor.back_end != workspace.back_end:
             continue
         x = left + _MEMORY_WIDTH * tensor.offset / size
         width = max(_MEMORY_WIDTH * tensor.bytes / size, 1)

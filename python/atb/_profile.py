@@ -1,8 +1,7 @@
-"""The time that each step of a plan takes, as a table and as a trace."""
+"""The time that each step of a plan takes, as tables and as a timeline."""
 
 from __future__ import annotations
 
-import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,8 @@ from typing import Any
 import atb
 from atb import _atb
 from atb._console import printable, repeat, table
-from atb._records import Ceilings, PlanStep
+from atb._records import Ceilings, Placement, PlanStep
+from atb._timeline import Timeline
 
 # Enough for a steady median, however quick the graph is.
 _MAX_RUNS = 1000
@@ -39,81 +39,100 @@ class Work:
 
 class Profile:
     def __init__(
-        self, graph: atb.Graph, inputs: dict[str, Any], context: atb.Context, seconds: float
+        self,
+        graph: atb.Graph,
+        inputs: dict[str, Any],
+        context: atb.Context,
+        seconds: float,
+        placement: Placement | None,
     ) -> None:
-        plan = graph.setup(inputs, context=context)
+        plan = placement.plan if placement else graph.setup(inputs, context=context)
+        self._placement = placement
         self._steps = _atb.plan_contents(plan).steps
+        self._on_devices = context.back_ends != ["cpu"]
         workspace = context.allocate(plan.workspace_bytes)
         out = graph.run(inputs, context=context)
         graph.execute(plan, inputs, out, workspace, context=context)  # Faults the workspace in.
+        context.synchronize()
         runs = [
-            _atb.time_steps(graph, plan, inputs, out, workspace, context)
+            _atb.execute_timed(graph, plan, inputs, out, workspace, context)
             for _ in zip(range(_MAX_RUNS), repeat(seconds), strict=False)
         ]
         self.runs = len(runs)
-        self._typical_run = sorted(runs, key=lambda run: run[-1][1] if run else 0)[len(runs) // 2]
+        typical = sorted(runs, key=_length)[len(runs) // 2]
+        self._seconds = _length(typical)
+        self.timeline = Timeline(self._steps, typical, context.back_ends)
         self._work = [
             _work(step, statistics.median(run[i][1] - run[i][0] for run in runs))
             for i, step in enumerate(self._steps)
         ]
-        self._ceilings = _atb.measure_ceilings(context)
+        self._ceilings = None
+        if not self._on_devices or any(step.back_end == "cpu" for step in self._steps):
+            self._ceilings = _atb.measure_ceilings(atb.Context(threads=context.threads))
 
     def lines(self) -> Iterator[str]:
-        whole = Work.total(self._work)
+        whole = Work.total(self._work).seconds
         columns = ["µs", "share", "GFLOP/s", "GB/s", "of ceiling"]
+        columns = (["predicted"] if self._placement else []) + columns
+        numbers = len(columns)
+        columns += ["back end"] if self._on_devices else []
         rows = [
-            [str(i), *self._cells([work], whole), step.kernel, printable(step.covers)]
-            for i, (step, work) in enumerate(zip(self._steps, self._work, strict=True))
+            [str(i), *self._cells([i], whole), step.kernel, printable(step.covers)]
+            for i, step in enumerate(self._steps)
         ]
-        yield from table([["step", *columns, "kernel", "covers"], *rows], numbers=5)
+        yield from table([["step", *columns, "kernel", "covers"], *rows], numbers)
         yield ""
         kernels = defaultdict(list)
-        for step, work in zip(self._steps, self._work, strict=True):
-            kernels[step.kernel].append(work)
-        groups = sorted(kernels.items(), key=lambda item: -Work.total(item[1]).seconds)
+        for i, step in enumerate(self._steps):
+            kernels[step.kernel, step.back_end].append(i)
+        groups = [(kernel, steps) for (kernel, _), steps in kernels.items()]
+        groups.sort(key=lambda group: -sum(self._work[i].seconds for i in group[1]))
         rows = [
-            [str(len(parts)), *self._cells(parts, whole), name]
-            for name, parts in [*groups, ("all", self._work)]
+            [str(len(steps)), *self._cells(steps, whole), name]
+            for name, steps in [*groups, ("all", list(range(len(self._steps))))]
         ]
-        yield from table([["steps", *columns, "kernel"], *rows], numbers=5)
-        yield ""
-        floats, integers, read = (f"{rate / 1e9:.1f}" for rate in self._ceilings)
-        yield f"ceilings: f32 {floats} GFLOP/s, int8 {integers} GOP/s, memory {read} GB/s"
+        yield from table([["steps", *columns, "kernel"], *rows], numbers)
+        if self._ceilings:
+            floats, integers, read = (f"{rate / 1e9:.1f}" for rate in self._ceilings)
+            whose = " of the cpu" if self._on_devices else ""
+            yield ""
+            rates = f"f32 {floats} GFLOP/s, int8 {integers} GOP/s, memory {read} GB/s"
+            yield f"ceilings{whose}: {rates}"
+        if self._placement:
+            yield ""
+            yield from self._against_prediction(self._placement)
 
-    def _cells(self, parts: Sequence[Work], whole: Work) -> list[str]:
+    def _against_prediction(self, placement: Placement) -> Iterator[str]:
+        yield from self.timeline.lines()
+        predicted, measured = placement.seconds * 1e6, self._seconds * 1e6
+        yield f"a run: predicted {predicted:.1f} µs, measured {measured:.1f} µs"
+        alone = (f"{name} {time * 1e6:.1f} µs" for name, time in placement.seconds_alone.items())
+        yield f"predicted on one back end: {', '.join(alone)}"
+
+    def _cells(self, steps: Sequence[int], whole_seconds: float) -> list[str]:
+        parts = [self._work[i] for i in steps]
         work = Work.total(parts)
         seconds = max(work.seconds, 1e-9)
         operations = work.float_operations + work.integer_operations
-        least = sum(part.bound(self._ceilings)[0] for part in parts)
+        back_ends = {self._steps[i].back_end for i in steps}
+        reached = ""
+        if self._ceilings and back_ends <= {"cpu"}:
+            least = sum(part.bound(self._ceilings)[0] for part in parts)
+            reached = f"{least / seconds:4.0%} {work.bound(self._ceilings)[1]}"
+        predicted = sum(self._steps[i].predicted_seconds for i in steps)
         return [
+            *([f"{predicted * 1e6:.1f}"] if self._placement else []),
             f"{work.seconds * 1e6:.1f}",
-            f"{work.seconds / max(whole.seconds, 1e-9):.1%}",
+            f"{work.seconds / max(whole_seconds, 1e-9):.1%}",
             f"{operations / seconds / 1e9:.1f}" if operations else "",
             f"{work.bytes / seconds / 1e9:.1f}",
-            f"{least / seconds:4.0%} {work.bound(self._ceilings)[1]}",
+            reached,
+            *([min(back_ends) if len(back_ends) == 1 else ""] if self._on_devices else []),
         ]
 
-    def trace(self) -> str:
-        """The run of median length, in the Trace Event format that Perfetto opens."""
-        events: list[dict[str, Any]] = [
-            {"ph": "M", "name": "process_name", "args": {"name": "atb"}},
-            {"ph": "M", "name": "thread_name", "args": {"name": "cpu"}},
-        ]
-        for i, (step, (start, end)) in enumerate(zip(self._steps, self._typical_run, strict=True)):
-            operations = step.float_operations + step.integer_operations
-            details = {"kernel": step.kernel, "bytes": step.bytes, "operations": operations}
-            events.append(
-                {
-                    "ph": "X",
-                    "name": step.covers,
-                    "cat": step.kernel,
-                    "ts": round(start * 1e6, 3),
-                    "dur": round((end - start) * 1e6, 3),
-                    "args": {"step": i, **details},
-                }
-            )
-        placed = [{**event, "pid": 1, "tid": 1} for event in events]
-        return json.dumps({"traceEvents": placed, "displayTimeUnit": "ns"}) + "\n"
+
+def _length(run: Sequence[tuple[float, float]]) -> float:
+    return max((end for _, end in run), default=0)
 
 
 def _work(step: PlanStep, seconds: float) -> Work:

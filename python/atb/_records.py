@@ -1,6 +1,9 @@
 """The exceptions and plain records of the API. The extension module makes instances of them."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from atb._atb import Plan
 
 ParamValue = bool | int | float | str | list[int] | None
 
@@ -99,6 +102,7 @@ class PlanTensor(NamedTuple):
     bytes: int
     first_step: int
     last_step: int
+    back_end: str
 
 
 class PlanStep(NamedTuple):
@@ -109,6 +113,9 @@ class PlanStep(NamedTuple):
     bytes: float
     float_operations: float
     integer_operations: float
+    back_end: str
+    predicted_start: float
+    predicted_seconds: float
 
 
 class PlanContents(NamedTuple):
@@ -128,6 +135,36 @@ class Ceilings(NamedTuple):
     float_operations: float
     integer_operations: float
     bytes: float
+
+
+class DeviceInfo(NamedTuple):
+    device: str
+    """As Context takes it: "opencl:0"."""
+    name: str
+    memory_bytes: int
+
+
+class NodePlacement(NamedTuple):
+    """Times are predictions, in seconds. Nodes that are fused share all but the name."""
+
+    node: str
+    back_end: str
+    rank: float
+    start: float
+    seconds: float
+
+
+class Placement(NamedTuple):
+    nodes: list[NodePlacement]
+    seconds: float
+    """Of a whole run, as predicted. Unless nodes are pinned, at most any of `seconds_alone`."""
+    seconds_alone: dict[str, float]
+    """For each back end: with all that it can run there, and the rest on the cpu."""
+    estimated: int
+    """How many steps' times were estimated from operations and bytes, for want of a profile."""
+    notes: list[str]
+    plan: "Plan"
+    """Runs the graph so, on the same context, into contiguous outputs."""
 
 
 class CheckReport(NamedTuple):

@@ -103,13 +103,6 @@ nb::dict to_dict(nb::handle mapping) {
   return result;
 }
 
-const Context& to_context(nb::handle value) {
-  if (!value.is_none()) return to_instance<Context>(value, "context", "an atb.Context or None");
-  // Never destroyed: at exit a daemon thread may still be computing on it.
-  static const Context* const shared = new Context();
-  return *shared;
-}
-
 nb::object record_type(const char* name) { return nb::module_::import_("atb._records").attr(name); }
 
 std::string_view to_string(ErrorCode code) {

@@ -116,8 +116,13 @@ void bind_kernel(nb::module_& module) {
           },
           "The loops as they were written, and after each pass.")
       .def(
-          "source", [](const PyKernel& self) { return to_str(self.kernel().source()); },
-          "The C that compile compiles.");
+          "source",
+          [](const PyKernel& self, nb::handle language) {
+            return to_str(self.kernel().source(to_text(language, "language")));
+          },
+          any_arg("language") = "c",
+          "In 'c', which compile compiles, or in 'opencl' or 'cuda', as a typical GPU would get "
+          "it.");
 }
 
 template <auto kMark>

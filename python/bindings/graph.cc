@@ -53,10 +53,11 @@ void construct(PyGraph* self, nb::handle inputs, nb::handle outputs, nb::handle 
       if (value.is_none()) refuse_type(value, what, "an array");
       const Tensor& tensor = originals.emplace_back(to_tensor(value, what));
       // Python code can change an array at any time. Without its owner, the graph copies it.
-      param.constants[name] = tensor.layout() != Layout::kStrided
-                                  ? tensor
-                                  : Tensor(tensor.dtype(), tensor.shape(), tensor.data(),
-                                           {.strides = tensor.strides()});
+      param.constants[name] =
+          tensor.layout() != Layout::kStrided
+              ? tensor
+              : Tensor(tensor.dtype(), tensor.shape(), tensor.data(),
+                       {.strides = tensor.strides(), .device = tensor.device()});
     }
   }
   const WithoutGil unlocked;

@@ -2,9 +2,9 @@
 #include "atb/inspect.h"
 
 #include <array>
-#include <chrono>
 #include <vector>
 
+#include "python/bindings/context.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
 
@@ -25,43 +25,40 @@ nb::object contents(const Plan& plan) {
   for (const PlanStep& step : found.steps) {
     steps.append(step_type(to_str(step.kernel), to_str(step.covers), to_indices(step.reads),
                            to_indices(step.writes), step.bytes, step.float_operations,
-                           step.integer_operations));
+                           step.integer_operations, to_str(step.back_end), step.predicted_start,
+                           step.predicted_seconds));
   }
   nb::list tensors;
   const nb::object tensor_type = record_type("PlanTensor");
   for (const PlanTensor& tensor : found.tensors) {
-    tensors.append(tensor_type(to_str(tensor.name), to_str(to_string(tensor.dtype)),
-                               to_tuple(tensor.shape),
-                               kPlaces.at(static_cast<std::size_t>(tensor.place)), tensor.offset,
-                               tensor.bytes, tensor.first_step, tensor.last_step));
+    tensors.append(
+        tensor_type(to_str(tensor.name), to_str(to_string(tensor.dtype)), to_tuple(tensor.shape),
+                    kPlaces.at(static_cast<std::size_t>(tensor.place)), tensor.offset, tensor.bytes,
+                    tensor.first_step, tensor.last_step, to_str(tensor.back_end)));
   }
   return record_type("PlanContents")(steps, tensors);
 }
 
 nb::list time_steps(const PyOperation& operation, const Plan& plan, nb::handle inputs,
-                    nb::handle out, const Buffer& workspace, const Context& context) {
-  const TensorPack pack = to_pack(*operation.operation, inputs, out);
-  std::vector<std::array<std::chrono::steady_clock::time_point, 2>> times;
+                    nb::handle out, const Buffer& workspace, const PyContext& context) {
+  const TensorPack pack = to_pack(*operation.operation, inputs, out, context.stream());
+  std::vector<StepTime> times;
   {
     const WithoutGil unlocked;
-    execute_observed(plan, pack, workspace, context,
-                     [&](const FinishedStep& step) { times.push_back({step.start, step.end}); });
+    times = execute_timed(plan, pack, workspace, context.get());
   }
-  const auto seconds = [&](auto time) {
-    return std::chrono::duration<double>(time - times[0][0]).count();
-  };
   nb::list spans;
-  for (const auto& [start, end] : times) spans.append(nb::make_tuple(seconds(start), seconds(end)));
+  for (const StepTime& time : times) spans.append(nb::make_tuple(time.start, time.end));
   return spans;
 }
 
 nb::list compare(const PyOperation& operation, const Plan& plan, const Plan& plain,
-                 nb::handle given, const Context& context) {
+                 nb::handle given, const PyContext& context) {
   const std::vector<Tensor> inputs = to_inputs(*operation.operation, given);
   std::vector<PlanDifference> differences;
   {
     const WithoutGil unlocked;
-    differences = compare_plans(plan, plain, inputs, context);
+    differences = compare_plans(plan, plain, inputs, context.get());
   }
   nb::list list;
   const nb::object type = record_type("PlanDifference");
@@ -71,11 +68,11 @@ nb::list compare(const PyOperation& operation, const Plan& plan, const Plan& pla
   return list;
 }
 
-nb::object ceilings(const Context& context) {
+nb::object ceilings(const PyContext& context) {
   Ceilings found;
   {
     const WithoutGil unlocked;
-    found = measure_ceilings(context);
+    found = measure_ceilings(context.get());
   }
   return record_type("Ceilings")(found.float_operations, found.integer_operations, found.bytes);
 }
@@ -84,8 +81,8 @@ nb::object ceilings(const Context& context) {
 
 void bind_inspection(nb::module_& module) {
   module.def("plan_contents", &contents);
-  module.def("time_steps", &time_steps,
-             "Runs the plan, and gives each step's start and end in seconds from the first start.");
+  module.def("execute_timed", &time_steps,
+             "Runs the plan, and gives each step's start and end in seconds from the run's start.");
   module.def("compare_plans", &compare);
   module.def("measure_ceilings", &ceilings);
 }

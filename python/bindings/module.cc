@@ -1,11 +1,8 @@
-#include <climits>
 #include <exception>
-#include <string>
 
-#include "atb/context.h"
 #include "atb/version.h"
+#include "python/bindings/context.h"
 #include "python/bindings/dsl.h"
-#include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
 #include "python/bindings/tensors.h"
 
@@ -23,57 +20,6 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     }
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
-}
-
-void construct_context(Context* self, nb::handle threads, nb::handle device, nb::handle isa) {
-  new (self) Context({.threads = static_cast<int>(to_integer(threads, "threads", INT_MIN, INT_MAX)),
-                      .device = to_text(device, "device"),
-                      .isa = isa.is_none() ? "" : to_text(isa, "isa")});
-}
-
-const char* device_name(const Context& context) {
-  switch (context.device().type) {
-    case DeviceType::kOpenCl:
-      return "opencl";
-    case DeviceType::kCuda:
-      return "cuda";
-    case DeviceType::kCpu:
-      break;
-  }
-  return "cpu";
-}
-
-void bind_context(nb::module_& module) {
-  nb::class_<Buffer>(module, "Buffer", "Untyped memory, for a workspace.")
-      .def_prop_ro("size", &Buffer::size);
-
-  nb::class_<Context>(module, "Context",
-                      "The device and the threads that operations run on. With threads=0, as many "
-                      "as affinity and the cgroup quota allow.")
-      .def("__init__", &construct_context, nb::kw_only(), any_arg("threads") = 0,
-           any_arg("device") = "cpu", any_arg("isa") = nb::none())
-      .def_prop_ro("threads", &Context::threads)
-      .def_prop_ro("device", &device_name)
-      .def_prop_ro("isa", [](const Context& self) { return to_str(self.isa()); })
-      .def(
-          "allocate",
-          [](const Context& self, nb::handle size) {
-            return self.allocate(static_cast<std::size_t>(to_integer(size, "size", 0)));
-          },
-          any_arg("size"), "A workspace of `size` bytes.")
-      .def("synchronize", &Context::synchronize, nb::call_guard<WithoutGil>(),
-           "Waits for the work that execute has queued. On the CPU it leaves none.")
-      .def("__repr__", [](const Context& self) {
-        return to_str("atb.Context(threads=" + std::to_string(self.threads()) + ", device=" +
-                      repr_of(device_name(self)) + ", isa=" + repr_of(self.isa()) + ")");
-      });
-
-  module.def(
-      "context_or_default", [](nb::handle context) { return Context(to_context(context)); },
-      any_arg("context"));
-  module.def(
-      "supported_isas", [] { return to_list(supported_isas()); },
-      "The instruction sets that this build can run on this CPU, best first.");
 }
 
 void bind_all(nb::module_& module) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "atb/registry.h"
+#include "python/bindings/context.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/params.h"
 #include "python/bindings/tensors.h"
@@ -21,7 +22,7 @@ void expect_names(const std::vector<Info>& infos, const std::string& role) {
 
 template <class Info>
 std::vector<Tensor> tensors_by_name(nb::handle given, const std::vector<Info>& infos,
-                                    const std::string& role) {
+                                    const std::string& role, std::optional<std::int64_t> stream) {
   expect_names(infos, role);
   const nb::dict mapping = to_dict(given);
   std::vector<Tensor> tensors;
@@ -41,7 +42,7 @@ std::vector<Tensor> tensors_by_name(nb::handle given, const std::vector<Info>& i
     const std::string what = role + " " + repr_of(info.name);
     const bool present = mapping.contains(name);
     if (!present && !info.optional) refuse(what + " is missing");
-    tensors.push_back(present ? to_tensor(mapping[name], what) : Tensor());
+    tensors.push_back(present ? to_tensor(mapping[name], what, {}, stream) : Tensor());
     if (present) count = tensors.size();
   }
   tensors.resize(count);
@@ -49,16 +50,19 @@ std::vector<Tensor> tensors_by_name(nb::handle given, const std::vector<Info>& i
 }
 
 template <class Info>
-std::vector<Tensor> to_tensors(nb::handle given, const std::vector<Info>& infos, const char* role) {
+std::vector<Tensor> to_tensors(nb::handle given, const std::vector<Info>& infos, const char* role,
+                               std::optional<std::int64_t> stream) {
   const bool list = PyList_Check(given.ptr());
   if (!list && !PyTuple_Check(given.ptr())) {
-    if (is_mapping(given)) return tensors_by_name(given, infos, role);
+    if (is_mapping(given)) return tensors_by_name(given, infos, role, stream);
     refuse_type(given, std::string("the ") + role + "s argument", "a list or a dict of arrays");
   }
   const nb::tuple items(given);
   std::vector<Tensor> tensors;
   tensors.reserve(items.size());
-  for (const nb::handle item : items) tensors.push_back(to_tensor(item, role, tensors.size()));
+  for (const nb::handle item : items) {
+    tensors.push_back(to_tensor(item, role, tensors.size(), stream));
+  }
   return tensors;
 }
 
@@ -90,23 +94,26 @@ Plan setup(const PyOperation& self, nb::handle inputs, nb::handle out, nb::handl
 
 void execute(const PyOperation& self, nb::handle given_plan, nb::handle inputs, nb::handle out,
              nb::handle given_workspace, nb::handle given_context) {
-  const Context& context = to_context(given_context);
+  PyContext& context = to_py_context(given_context);
   const Plan& plan = to_instance<Plan>(given_plan, "plan", "the atb.Plan that setup returns");
-  const TensorPack pack = to_pack(*self.operation, inputs, out);
+  const TensorPack pack = to_pack(*self.operation, inputs, out, context.stream());
   const Buffer workspace =
       given_workspace.is_none()
-          ? workspace_for(plan, context)
+          ? workspace_for(plan, context.get())
           : to_instance<Buffer>(given_workspace, "workspace", "what Context.allocate returns");
-  const WithoutGil unlocked;
-  self.operation->execute(plan, pack, workspace, context);
+  const auto work = [&] { self.operation->execute(plan, pack, workspace, context.get()); };
+  context.enqueue(std::cref(work), pack, workspace, plan);
+  // Or a loop would pile up workspaces.
+  if (given_workspace.is_none() && workspace.size() > 0) context.synchronize();
 }
 
 nb::object run(const PyOperation& self, nb::handle inputs, nb::handle out,
                nb::handle given_context) {
   const Operation& operation = *self.operation;
   const std::vector<OutputInfo>& infos = operation.info().outputs;
-  const Context& context = to_context(given_context);
-  TensorPack pack = to_pack(operation, inputs, out);
+  const PyContext& given = to_py_context(given_context);
+  const Context& context = given.get();
+  TensorPack pack = to_pack(operation, inputs, out, given.stream());
   const bool by_name = is_mapping(inputs);
   if (by_name) expect_names(infos, "output");
   const bool allocating = out.is_none();
@@ -116,7 +123,9 @@ nb::object run(const PyOperation& self, nb::handle inputs, nb::handle out,
       pack.outputs = operation.run(pack.inputs, context);
     } else {
       const Plan plan = operation.setup(pack, context);
-      operation.execute(plan, pack, workspace_for(plan, context), context);
+      const Buffer workspace = workspace_for(plan, context);
+      operation.execute(plan, pack, workspace, context);
+      context.synchronize();
     }
   }
 
@@ -159,13 +168,15 @@ void bind_plan(nb::module_& module) {
 
 }  // namespace
 
-std::vector<Tensor> to_inputs(const Operation& operation, nb::handle inputs) {
-  return to_tensors(inputs, operation.info().inputs, "input");
+std::vector<Tensor> to_inputs(const Operation& operation, nb::handle inputs,
+                              std::optional<std::int64_t> stream) {
+  return to_tensors(inputs, operation.info().inputs, "input", stream);
 }
 
-TensorPack to_pack(const Operation& operation, nb::handle inputs, nb::handle out) {
-  TensorPack pack{.inputs = to_inputs(operation, inputs)};
-  if (!out.is_none()) pack.outputs = to_tensors(out, operation.info().outputs, "output");
+TensorPack to_pack(const Operation& operation, nb::handle inputs, nb::handle out,
+                   std::optional<std::int64_t> stream) {
+  TensorPack pack{.inputs = to_inputs(operation, inputs, stream)};
+  if (!out.is_none()) pack.outputs = to_tensors(out, operation.info().outputs, "output", stream);
   return pack;
 }
 
@@ -193,7 +204,9 @@ void bind_operations(nb::module_& module) {
            "Checks the arrays, picks kernels and plans memory.")
       .def("execute", &execute, any_arg("plan"), any_arg("inputs"), any_arg("out"),
            any_arg("workspace") = nb::none(), nb::kw_only(), context,
-           "Computes into `out`. Without a workspace it allocates one if the plan needs it.")
+           "Computes into `out`; on a device it only enqueues. Without a workspace, if the plan "
+           "needs "
+           "one, it allocates it and waits.")
       .def("run", &run, any_arg("inputs"), out, nb::kw_only(), context,
            "setup and execute in one. A list of inputs gives a list, and a dict gives a dict.")
       .def("__repr__", &describe);

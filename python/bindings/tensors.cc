@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "atb/pack_weight.h"
+#include "python/bindings/context.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/operations.h"
 
@@ -46,16 +47,32 @@ DataType find_type(const Predicate& matches) {
   throw Error(ErrorCode::kUnsupported, "its data type is not one of" + names);
 }
 
+[[noreturn]] void refuse_device(int type) {
+  throw Error(ErrorCode::kUnsupported,
+              type == nb::device::opencl::value
+                  ? "it lies in another library's OpenCL memory, which atb cannot share; move it "
+                    "to the CPU, and from there with Context.to_device"
+                  : "it is in neither host nor CUDA memory; move it to the CPU");
+}
+
+Device import_device(int type, int index) {
+  if (type == nb::device::cuda::value) return {DeviceType::kCuda, index};
+  if (type != nb::device::cpu::value && type != nb::device::cuda_host::value) refuse_device(type);
+  return {};
+}
+
+int dlpack_type(DeviceType type) {
+  if (type == DeviceType::kCuda) return nb::device::cuda::value;
+  return type == DeviceType::kOpenCl ? nb::device::opencl::value : nb::device::cpu::value;
+}
+
 template <class Array>
 Tensor view_of(Array array) {
-  if (array.device_type() != nb::device::cpu::value &&
-      array.device_type() != nb::device::cuda_host::value) {
-    throw Error(ErrorCode::kUnsupported, "it is not in host memory; move it to the CPU");
-  }
+  const Device device = import_device(array.device_type(), array.device_id());
   const DataType dtype =
       find_type([&](DataType type) { return dlpack_type(type) == array.dtype(); });
   Dims shape;
-  TensorOptions options{.read_only = Array::ReadOnly};
+  TensorOptions options{.device = device, .read_only = Array::ReadOnly};
   for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
     shape.push_back(array.shape_ptr()[axis]);
     options.strides.push_back(array.stride(axis));
@@ -64,6 +81,11 @@ Tensor view_of(Array array) {
   // An ndarray takes the GIL to let go of its array, so any thread may drop the owner.
   options.owner = std::make_shared<Array>(std::move(array));
   return {dtype, shape, data, std::move(options)};
+}
+
+[[noreturn]] void refuse_array(nb::handle value, const std::string& reason) {
+  throw Error(ErrorCode::kInvalidArgument,
+              std::string("cannot read this ") + nb::inst_name(value).c_str() + ": " + reason);
 }
 
 // nanobind keeps no reason for a failed import, so ask again for the exporter's own.
@@ -79,15 +101,41 @@ Tensor view_of(Array array) {
   } catch (const nb::python_error& error) {
     reason = nb::str(error.value()).c_str();
   }
-  throw Error(ErrorCode::kInvalidArgument, "cannot read this " + type + ": " + reason);
+  refuse_array(value, reason);
 }
 
-Tensor import_array(nb::handle value) {
+bool is_in_cuda_memory(nb::handle value) {
+  try {
+    return nb::hasattr(value, "__dlpack_device__") &&
+           try_integer(nb::object(value.attr("__dlpack_device__")()[0])) == nb::device::cuda::value;
+  } catch (const nb::python_error&) {
+    return false;  // Importing it says what is wrong.
+  }
+}
+
+// nanobind would name no stream.
+nb::object capsule_for(nb::handle value, std::int64_t stream) {
+  try {
+    try {
+      return value.attr("__dlpack__")(nb::arg("stream") = stream,
+                                      nb::arg("max_version") = nb::make_tuple(1, 0));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_TypeError)) throw;
+    }
+    return value.attr("__dlpack__")(nb::arg("stream") = stream);  // From before DLPack 1.0.
+  } catch (const nb::python_error& error) {
+    refuse_array(value, nb::str(error.value()).c_str());
+  }
+}
+
+Tensor import_array(nb::handle given, std::optional<std::int64_t> stream) {
+  const nb::object value =
+      stream && is_in_cuda_memory(given) ? capsule_for(given, *stream) : nb::borrow(given);
   if (nb::ndarray<> array; nb::try_cast(value, array, false)) return view_of(std::move(array));
   if (nb::ndarray<nb::ro> array; nb::try_cast(value, array, false)) {
     return view_of(std::move(array));
   }
-  explain_refusal(value);
+  explain_refusal(given);
 }
 
 template <class... Traits>
@@ -101,18 +149,13 @@ nb::object export_as(const Tensor& tensor) {
   static_cast<void>(kept.release());  // The capsule has it now.
   return nb::ndarray<Traits...>(tensor.data(), tensor.rank(), shape.data(), owner,
                                 tensor.strides().begin(), dlpack_type(tensor.dtype()),
-                                nb::device::cpu::value)
+                                dlpack_type(tensor.device().type), tensor.device().index)
       .cast();
 }
 
 template <class Framework>
 nb::object export_array(const Tensor& tensor) {
   return tensor.read_only() ? export_as<Framework, nb::ro>(tensor) : export_as<Framework>(tensor);
-}
-
-Tensor to_present_tensor(nb::handle value, std::string_view what) {
-  if (value.is_none()) refuse_type(value, what, "an array");
-  return to_tensor(value, what);
 }
 
 Tensor zeros(nb::handle dtype, nb::handle shape) {
@@ -136,6 +179,14 @@ nb::object export_capsule(const Tensor& tensor, const nb::kwargs& options) {
   if (tensor.layout() != Layout::kStrided) {
     throw nb::buffer_error("DLPack cannot describe a packed tensor");
   }
+  if (tensor.device().type == DeviceType::kOpenCl) {
+    throw nb::buffer_error("OpenCL memory is not exchanged through DLPack; use Context.to_host");
+  }
+  if (tensor.device().type == DeviceType::kCuda) {
+    const nb::object stream = options.attr("get")("stream");
+    // With -1 the consumer sees to the order itself.
+    if (try_integer(stream) != -1) PyContext::wait_for_others(tensor.device(), to_stream(stream));
+  }
   return export_array<nb::array_api>(tensor).attr("__dlpack__")(**options);
 }
 
@@ -143,20 +194,27 @@ nb::str describe(const Tensor& tensor) {
   return to_str(
       "<atb.Tensor " + std::string(to_string(tensor.dtype())) + " " + to_string(tensor.shape()) +
       (tensor.layout() != Layout::kStrided ? " " + std::string(to_string(tensor.layout())) : "") +
-      ">");
+      (tensor.device() != Device() ? " on " + to_string(tensor.device()) : "") + ">");
 }
 
 }  // namespace
 
-Tensor to_tensor(nb::handle value, std::string_view what, std::optional<std::size_t> index) {
+Tensor to_tensor(nb::handle value, std::string_view what, std::optional<std::size_t> index,
+                 std::optional<std::int64_t> stream) {
   if (value.is_none()) return {};
   if (nb::isinstance<Tensor>(value)) return to_instance<Tensor>(value, what, "a whole Tensor");
   try {
-    return import_array(value);
+    return import_array(value, stream);
   } catch (const Error& error) {
     throw Error(error.code(), std::string(what) + (index ? " " + std::to_string(*index) : "") +
                                   ": " + error.what());
   }
+}
+
+Tensor to_present_tensor(nb::handle value, std::string_view what,
+                         std::optional<std::int64_t> stream) {
+  if (value.is_none()) refuse_type(value, what, "an array");
+  return to_tensor(value, what, {}, stream);
 }
 
 DataType to_data_type(nb::handle value) {
@@ -169,7 +227,8 @@ DataType to_data_type(nb::handle value) {
 }
 
 nb::object from_tensor(const Tensor& tensor) {
-  if (tensor.dtype() == DataType::kBf16 || tensor.layout() != Layout::kStrided) {
+  if (tensor.dtype() == DataType::kBf16 || tensor.layout() != Layout::kStrided ||
+      tensor.device() != Device()) {
     return nb::cast(tensor, nb::rv_policy::copy);
   }
   return export_array<nb::numpy>(tensor);
@@ -179,18 +238,22 @@ void bind_tensors(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor", "A view of memory that NumPy may be unable to hold.")
       .def(
           "__init__",
-          [](Tensor* self, nb::handle array) {
-            new (self) Tensor(to_present_tensor(array, "the array"));
+          [](Tensor* self, nb::handle array, nb::handle stream) {
+            new (self) Tensor(to_present_tensor(array, "the array", to_stream(stream)));
           },
-          any_arg("array"), "Views anything with __dlpack__.")
+          any_arg("array"), nb::kw_only(), any_arg("stream") = nb::none(),
+          "Views anything with __dlpack__. CUDA memory is made ready on `stream`.")
       .def_static("zeros", &zeros, any_arg("dtype"), any_arg("shape"))
       .def_prop_ro("dtype", [](const Tensor& self) { return to_str(to_string(self.dtype())); })
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
       .def_prop_ro("packed", [](const Tensor& self) { return self.layout() != Layout::kStrided; })
       .def_prop_ro("layout", [](const Tensor& self) { return to_str(to_string(self.layout())); })
+      .def_prop_ro("device", [](const Tensor& self) { return to_str(to_string(self.device())); })
       .def("__dlpack__", &export_capsule)
       .def("__dlpack_device__",
-           [](const Tensor&) { return nb::make_tuple(int{nb::device::cpu::value}, 0); })
+           [](const Tensor& self) {
+             return nb::make_tuple(dlpack_type(self.device().type), self.device().index);
+           })
       .def("__repr__", &describe);
 
   module.def(

@@ -1,0 +1,304 @@
+#include "python/bindings/context.h"
+
+#include <climits>
+#include <exception>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "atb/scheduler.h"
+#include "python/bindings/gil.h"
+#include "python/bindings/operations.h"
+#include "python/bindings/paths.h"
+#include "python/bindings/tensors.h"
+
+namespace atb::python {
+namespace {
+
+// CUDA's legacy default stream, in DLPack and in the driver (CU_STREAM_LEGACY).
+constexpr std::int64_t kDefaultStream = 1;
+// So that a program which waits by other means, and never calls synchronize, does not fill memory.
+constexpr int kMaxCallsThatKeep = 64;
+
+std::set<PyContext*>& on_devices() {
+  static auto* const contexts = new std::set<PyContext*>();  // Outlives every context.
+  return *contexts;
+}
+
+Executor to_executor(nb::handle value) {
+  const std::string name = to_text(value, "executor");
+  if (name == "linear") return Executor::kLinear;
+  if (name == "parallel") return Executor::kParallel;
+  throw Error(ErrorCode::kInvalidArgument,
+              "executor is " + repr_of(name) + "; expected 'linear' or 'parallel'");
+}
+
+/// `options`, with each of the others that is not None.
+SchedulerOptions overridden(SchedulerOptions options, nb::handle pins, nb::handle profiling,
+                            nb::handle profile) {
+  if (!pins.is_none()) {
+    if (!is_mapping(pins)) refuse_type(pins, "pins", "a dict such as {'layer.0.*': 'opencl'}");
+    options.pins.clear();
+    for (const auto [nodes, back_end] : to_dict(pins)) {
+      options.pins.push_back({.nodes = to_text(nodes, "a pin's pattern"),
+                              .back_end = to_text(back_end, "a pin's back end")});
+    }
+  }
+  if (!profiling.is_none()) options.profiling = to_flag(profiling, "profiling");
+  if (!profile.is_none()) options.profile = to_path(profile);
+  return options;
+}
+
+void construct(PyContext* self, nb::handle threads, nb::handle device, nb::handle isa,
+               nb::handle executor, nb::handle back_ends, nb::handle pins, nb::handle profiling,
+               nb::handle profile, nb::handle stream, nb::handle fast_math) {
+  ContextOptions options{
+      .threads = static_cast<int>(to_integer(threads, "threads", INT_MIN, INT_MAX)),
+      .device = to_text(device, "device"),
+      .isa = isa.is_none() ? "" : to_text(isa, "isa"),
+      .scheduler = overridden({}, pins, profiling, profile),
+      .fast_math = to_flag(fast_math, "fast_math")};
+  if (!executor.is_none()) options.executor = to_executor(executor);
+  if (!back_ends.is_none()) {
+    for (const nb::handle name : to_items(back_ends, "back_ends", "a list of devices")) {
+      options.back_ends.push_back(to_text(name, "an item of back_ends"));
+    }
+  }
+  if (!stream.is_none()) {
+    options.stream = reinterpret_cast<void*>(to_stream(stream));  // NOLINT(*-int-to-ptr): a handle.
+  }
+  new (self) PyContext(std::move(options), stream);
+}
+
+nb::object empty(const PyContext& self, nb::handle dtype, nb::handle shape) {
+  return from_tensor(self.get().empty(to_data_type(dtype), to_integers(shape, "shape")));
+}
+
+nb::object to_device(const PyContext& self, nb::handle array) {
+  const Tensor given = to_present_tensor(array, "the array", self.stream());
+  Tensor result;
+  {
+    const WithoutGil unlocked;
+    result = self.get().to_device(given);
+  }
+  return from_tensor(result);
+}
+
+nb::object to_host(PyContext& self, nb::handle array) {
+  const Tensor given = to_present_tensor(array, "the array", self.stream());
+  self.synchronize();
+  Tensor result;
+  {
+    const WithoutGil unlocked;
+    result = self.get().to_host(given);
+  }
+  return from_tensor(result);
+}
+
+void copy(PyContext& self, nb::handle source, nb::handle target) {
+  const TensorPack pack{.inputs = {to_present_tensor(source, "source", self.stream())},
+                        .outputs = {to_present_tensor(target, "target", self.stream())}};
+  self.enqueue([&] { self.get().copy(pack.inputs[0], pack.outputs[0]); }, pack);
+}
+
+nb::str describe(const PyContext& self) {
+  return to_str("atb.Context(threads=" + std::to_string(self.get().threads()) + ", device=" +
+                repr_of(self.options().device) + ", isa=" + repr_of(self.get().isa()) + ")");
+}
+
+nb::list devices() {
+  std::vector<DeviceInfo> found;
+  {
+    const WithoutGil unlocked;
+    found = available_devices();
+  }
+  nb::list list;
+  const nb::object type = record_type("DeviceInfo");
+  for (const DeviceInfo& each : found) {
+    list.append(type(to_str(atb::to_string(each.device)), to_str(each.name), each.memory_bytes));
+  }
+  return list;
+}
+
+nb::object place(nb::handle given_graph, nb::handle given_inputs, nb::handle given_context,
+                 nb::handle pins, nb::handle profiling, nb::handle profile) {
+  const auto& graph = dynamic_cast<const GraphOperation&>(
+      *to_instance<PyGraph>(given_graph, "graph", "an atb.Graph").operation);
+  const PyContext& context =
+      to_instance<PyContext>(given_context, "context", "an atb.Context with device='auto'");
+  const SchedulerOptions options =
+      overridden(context.options().scheduler, pins, profiling, profile);
+  const std::vector<Tensor> inputs = to_inputs(graph, given_inputs);
+  Placement found;
+  {
+    const WithoutGil unlocked;
+    found = schedule(graph, inputs, context.get(), options);
+  }
+  nb::list nodes;
+  const nb::object type = record_type("NodePlacement");
+  for (const NodePlacement& each : found.nodes) {
+    nodes.append(
+        type(to_str(each.node), to_str(each.back_end), each.rank, each.start, each.seconds));
+  }
+  const nb::dict alone;
+  const std::vector<std::string> back_ends = context.get().back_ends();
+  for (std::size_t i = 0; i < found.seconds_alone.size(); ++i) {
+    alone[to_str(back_ends.at(i))] = found.seconds_alone[i];
+  }
+  return record_type("Placement")(nodes, found.seconds, alone, found.estimated,
+                                  to_list(found.notes), nb::cast(found.plan, nb::rv_policy::copy));
+}
+
+}  // namespace
+
+PyContext::PyContext(ContextOptions options, nb::handle stream_owner)
+    : stream_owner_(nb::borrow(stream_owner)), options_(std::move(options)), context_(options_) {
+  if (context_.device() != Device()) on_devices().insert(this);
+}
+
+PyContext::~PyContext() {
+  on_devices().erase(this);
+  if (kept_.empty()) return;
+  try {
+    synchronize();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
+  }
+}
+
+std::optional<std::int64_t> PyContext::stream() const {
+  if (context_.device().type != DeviceType::kCuda) return std::nullopt;
+  // CUDA keeps a stream of the context's own in order with the default one.
+  if (!options_.stream) return kDefaultStream;
+  return reinterpret_cast<std::intptr_t>(*options_.stream);
+}
+
+void PyContext::enqueue(const std::function<void()>& work, const TensorPack& pack,
+                        const Buffer& workspace, const Plan& plan) {
+  if (calls_that_kept_ >= kMaxCallsThatKeep) synchronize();
+  // Kept afterwards, or another thread's synchronize could let go before the work is enqueued.
+  try {
+    const WithoutGil unlocked;
+    work();
+  } catch (const std::exception&) {
+    keep(pack, workspace, plan);  // Some of it may be on its way.
+    throw;
+  }
+  keep(pack, workspace, plan);
+}
+
+void PyContext::keep(const TensorPack& pack, const Buffer& workspace, const Plan& plan) {
+  if (context_.device() == Device()) return;
+  const std::size_t before = kept_.size();
+  for (const auto* tensors : {&pack.inputs, &pack.outputs}) {
+    for (const Tensor& tensor : *tensors) {
+      if (tensor.size() > 0) kept_.try_emplace(tensor.data(), tensor.owner());
+    }
+  }
+  kept_.try_emplace(workspace.data(), workspace.owner());
+  kept_.try_emplace(plan.implementation(), std::make_shared<Plan>(plan));
+  if (kept_.size() > before) ++calls_that_kept_;
+}
+
+void PyContext::synchronize() {
+  struct Waiting {
+    int& count;
+    ~Waiting() { --count; }
+  };
+  const auto kept = std::exchange(kept_, {});
+  calls_that_kept_ = 0;
+  const Waiting waiting{++waiting_};
+  const WithoutGil unlocked;
+  context_.synchronize();
+}
+
+void PyContext::wait_for_others(Device device, std::int64_t stream) {
+  std::vector<nb::object> busy;  // Other threads may drop contexts while this one waits.
+  for (const PyContext* each : on_devices()) {
+    if (each->context_.device() != device || each->stream() == stream) continue;
+    if (!each->kept_.empty() || each->waiting_ > 0) busy.push_back(nb::find(*each));
+  }
+  for (const nb::object& each : busy) {
+    if (each.is_valid()) nb::inst_ptr<PyContext>(each)->synchronize();
+  }
+}
+
+PyContext& to_py_context(nb::handle value) {
+  if (value.is_none()) {
+    // Never destroyed: at exit a daemon thread may still be computing on it.
+    static auto* const shared = new PyContext(ContextOptions());
+    return *shared;
+  }
+  to_instance<PyContext>(value, "context", "an atb.Context or None");
+  return *nb::inst_ptr<PyContext>(value);
+}
+
+const Context& to_context(nb::handle value) { return to_py_context(value).get(); }
+
+std::int64_t to_stream(nb::handle value) {
+  if (value.is_none()) return kDefaultStream;
+  const nb::object handle = nb::getattr(value, "cuda_stream", value);
+  if (!PyLong_CheckExact(handle.ptr()) && !try_integer(handle)) {
+    refuse_type(value, "stream", "an integer, or an object with cuda_stream");
+  }
+  const std::int64_t number = to_integer(handle, "stream", 0);
+  return number == 0 ? kDefaultStream : number;
+}
+
+void bind_context(nb::module_& module) {
+  nb::class_<Buffer>(module, "Buffer", "Untyped memory, for a workspace.")
+      .def_prop_ro("size", &Buffer::size);
+
+  const auto optional = [](const char* name) { return any_arg(name) = nb::none(); };
+  nb::class_<PyContext>(module, "Context",
+                        "The device and the threads that operations run on. With threads=0, as "
+                        "many as affinity and the cgroup quota allow.")
+      .def("__init__", &construct, nb::kw_only(), any_arg("threads") = 0, any_arg("device") = "cpu",
+           optional("isa"), optional("executor"), optional("back_ends"), optional("pins"),
+           any_arg("profiling") = false, optional("profile"), optional("stream"),
+           any_arg("fast_math") = false)
+      .def_prop_ro("threads", [](const PyContext& self) { return self.get().threads(); })
+      .def_prop_ro(
+          "device",
+          [](const PyContext& self) { return to_str(atb::to_string(self.get().device())); },
+          "Where the tensors of a call must lie: 'cpu', also for 'auto', or such as 'opencl:0'.")
+      .def_prop_ro(
+          "back_ends", [](const PyContext& self) { return to_list(self.get().back_ends()); },
+          "'cpu', and then each device that steps may run on.")
+      .def_prop_ro("isa", [](const PyContext& self) { return to_str(self.get().isa()); })
+      .def(
+          "allocate",
+          [](const PyContext& self, nb::handle size) {
+            return self.get().allocate(static_cast<std::size_t>(to_integer(size, "size", 0)));
+          },
+          any_arg("size"), "A workspace of `size` bytes.")
+      .def("empty", &empty, any_arg("dtype"), any_arg("shape"),
+           "An array on the device, with its elements unset.")
+      .def("to_device", &to_device, any_arg("array"),
+           "A copy on the device, or a view if the array lies there.")
+      .def("to_host", &to_host, any_arg("array"),
+           "Synchronises, and gives a copy in host memory, or a view if the array lies there.")
+      .def("copy", &copy, any_arg("source"), any_arg("target"),
+           "Between contiguous arrays of one type and shape. On a device it only enqueues.")
+      .def("synchronize", &PyContext::synchronize,
+           "Waits for what execute and copy have enqueued, and raises for any bad index.")
+      .def("__repr__", &describe);
+
+  module.def(
+      "context_or_default",
+      [](nb::handle context) {
+        return nb::cast(&to_py_context(context), nb::rv_policy::reference);
+      },
+      any_arg("context"));
+  module.def(
+      "supported_isas", [] { return to_list(supported_isas()); },
+      "The instruction sets that this build can run on this CPU, best first.");
+  module.def("devices", &devices,
+             "Those other than the cpu. To learn why one is missing, ask for a Context on it.");
+  module.def("schedule", &place, any_arg("graph"), any_arg("inputs"), nb::kw_only(),
+             any_arg("context"), optional("pins"), optional("profiling"), optional("profile"),
+             "Places the graph's nodes on the context's back ends, as setup does with "
+             "device='auto'. An option that is None is the context's own.");
+}
+
+}  // namespace atb::python
