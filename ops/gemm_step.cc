@@ -7,6 +7,7 @@
 #include "gemm/driver.h"
 #include "gemm/exact.h"
 #include "gemm/pack.h"
+#include "ops/device/gemm.h"
 #include "ops/gemm_problem.h"
 #include "ops/infer/activation.h"
 #include "ops/param_fields.h"
@@ -26,52 +27,6 @@ bool is_exact(const Product& product) { return !core::is_float(product.a.dtype);
 
 std::int32_t lowest(DataType byte) { return byte == DataType::kU8 ? 0 : -128; }
 std::int32_t highest(DataType byte) { return lowest(byte) + 255; }
-
-std::vector<Value> reads_of(const Product& product) {
-  return {product.a,      product.b,     product.bias,  product.a_zero,
-          product.b_zero, product.scale, product.d_zero};
-}
-
-/// What follows the sum and its bias, and then `then`. Appends the operands that it reads.
-expr::Expr whole_epilogue(const Product& product, const Value& output,
-                          const runtime::Epilogue& then, std::vector<Value>& reads) {
-  expr::Expr expr;
-  const auto operand = [&](const Value& value) {
-    reads.push_back(value);
-    return expr.input(reads.size() - kFirstOperand);
-  };
-  std::vector<expr::Id> inputs{expr.input(0)};
-  const expr::Id second_half = product.gated ? operand({}) : 0;  // The driver supplies it.
-  for (const Value& value : then.operands) inputs.push_back(operand(value));
-  expr::Id& result = inputs[0];
-  const auto add = [&](const Value& value) {
-    result = expr.apply(expr::Op::kAdd, {result, expr.cast(operand(value), DataType::kF32)});
-  };
-  if (!is_exact(product)) {
-    if (product.row_bias.present()) add(product.row_bias);
-    if (product.accumulate) add(output);
-    result = apply_activation(expr, product.activation, result);
-    if (product.gated) result = expr.apply(expr::Op::kMul, {result, second_half});
-    if (product.residual.present()) add(product.residual);
-  }
-  if (size_of(product.type) != 4 && !product.scale.present())
-    result = expr.cast(result, product.type);
-  if (then.expr != nullptr) expr.splice(*then.expr, inputs);
-  return expr;
-}
-
-std::string detail_text(const Product& product) {
-  std::string text;
-  if (product.bias.present() || product.row_bias.present()) text += " + bias";
-  if (product.accumulate) text += " + accumulate";
-  if (product.scale.present()) text += " + requantise";
-  if (product.activation != Activation::kNone) {
-    text += " + " + std::get<std::string>(Field<Activation>::get(product.activation));
-  }
-  if (product.gated) text += " + gate";
-  if (product.residual.present()) text += " + residual";
-  return text;
-}
 
 /// The value with one item along each axis before the last `kept` that only repeats it.
 Value without_repeats(const Value& value, std::size_t kept) {
@@ -160,6 +115,51 @@ void add_notes(Builder& builder, const Value& b, const MicroKernel& kernel, bool
 
 }  // namespace
 
+std::vector<Value> reads_of(const Product& product) {
+  return {product.a,      product.b,     product.bias,  product.a_zero,
+          product.b_zero, product.scale, product.d_zero};
+}
+
+expr::Expr whole_epilogue(const Product& product, const Value& output,
+                          const runtime::Epilogue& then, std::vector<Value>& reads) {
+  expr::Expr expr;
+  const auto operand = [&](const Value& value) {
+    reads.push_back(value);
+    return expr.input(reads.size() - kFirstOperand);
+  };
+  std::vector<expr::Id> inputs{expr.input(0)};
+  const expr::Id second_half = product.gated ? operand({}) : 0;  // The driver supplies it.
+  for (const Value& value : then.operands) inputs.push_back(operand(value));
+  expr::Id& result = inputs[0];
+  const auto add = [&](const Value& value) {
+    result = expr.apply(expr::Op::kAdd, {result, expr.cast(operand(value), DataType::kF32)});
+  };
+  if (!is_exact(product)) {
+    if (product.row_bias.present()) add(product.row_bias);
+    if (product.accumulate) add(output);
+    result = apply_activation(expr, product.activation, result);
+    if (product.gated) result = expr.apply(expr::Op::kMul, {result, second_half});
+    if (product.residual.present()) add(product.residual);
+  }
+  if (size_of(product.type) != 4 && !product.scale.present())
+    result = expr.cast(result, product.type);
+  if (then.expr != nullptr) expr.splice(*then.expr, inputs);
+  return expr;
+}
+
+std::string detail_text(const Product& product) {
+  std::string text;
+  if (product.bias.present() || product.row_bias.present()) text += " + bias";
+  if (product.accumulate) text += " + accumulate";
+  if (product.scale.present()) text += " + requantise";
+  if (product.activation != Activation::kNone) {
+    text += " + " + std::get<std::string>(Field<Activation>::get(product.activation));
+  }
+  if (product.gated) text += " + gate";
+  if (product.residual.present()) text += " + residual";
+  return text;
+}
+
 Value transposed(const Value& value) {
   if (value.rank() < 2 || value.layout != Layout::kStrided) return value;
   Value result = value.view(value.shape, value.strides);
@@ -226,6 +226,7 @@ std::vector<Candidate> product_candidates(const Product& product, const Value& o
 void add_product(Builder& builder, const Product& product, const runtime::Epilogue& epilogue,
                  const Value& output) {
   if (output.size() == 0) return;
+  if (builder.on_device() && add_device_product(builder, product, epilogue, output)) return;
   runtime::Step step{
       .detail = detail_text(product), .reads = reads_of(product), .writes = {output}};
   const expr::Expr expr = whole_epilogue(product, output, epilogue, step.reads);

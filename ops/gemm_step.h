@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "atb/infer_op_params.h"
@@ -41,6 +42,17 @@ struct Product {
   std::optional<std::int64_t> max{};
   gemm::Wishes wishes{};
 };
+
+/// In the order of gemm::Read, up to the operands.
+std::vector<runtime::Value> reads_of(const Product& product);
+
+/// What follows the sum and its bias, and then `then`, as gemm::Problem::epilogue describes it.
+/// Appends the operands that it reads to those from `reads_of`.
+expr::Expr whole_epilogue(const Product& product, const runtime::Value& output,
+                          const runtime::Epilogue& then, std::vector<runtime::Value>& reads);
+
+/// For Step::detail: " + bias + gelu".
+std::string detail_text(const Product& product);
 
 /// The same memory with its last two axes swapped, if it has two and is not packed.
 runtime::Value transposed(const runtime::Value& value);

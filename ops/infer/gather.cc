@@ -6,6 +6,7 @@
 #include "kernels/pack_runs.h"
 #include "ops/axes.h"
 #include "ops/builtin.h"
+#include "ops/device/gather.h"
 #include "ops/indices.h"
 #include "ops/slice_copy.h"
 
@@ -164,6 +165,9 @@ class Gather final : public Builtin<GatherParam> {
     const Value& y = outputs[0];
     if (y.size() == 0) return;
     const std::size_t axis = axis_of(table, param().axis);
+    if (builder.on_device() && table.size() > 0) {
+      return device::add_gather(builder, table, inputs[1], axis, y);
+    }
     const bool packed = table.layout != Layout::kStrided;
     const Indices indices(inputs[1], table, axis);
     const std::int64_t picks = inputs[1].size();

@@ -176,9 +176,7 @@ Compute identity_of(expr::Op combine, DataType type) {
       Compute::constant(combine == expr::Op::kMax ? -infinity : infinity, DataType::kF32), type);
 }
 
-void append(Block& to, Block more) {
-  std::ranges::move(more, std::back_inserter(to));
-}
+void append(Block& to, Block more) { std::ranges::move(more, std::back_inserter(to)); }
 
 void for_each_stmt(Block& block, const std::function<void(Stmt&)>& f) {
   for (Stmt& stmt : block) {

@@ -34,7 +34,8 @@ std::string identifier(std::string_view wish) {
 
 }  // namespace
 
-Names::Names(const Routine& routine, std::string_view suffix) : routine_(routine), suffix_(suffix), variables_(routine.variables.size()) {
+Names::Names(const Routine& routine, std::string_view suffix)
+    : routine_(routine), suffix_(suffix), variables_(routine.variables.size()) {
   for (const Array& array : routine.arrays) arrays_.push_back(fresh(array.name));
   for (Var var = 0; var < std::ssize(variables_); ++var) {
     const Variable& variable = routine.variables[var];

@@ -108,7 +108,10 @@ void add_routine(runtime::Builder& builder, const BoundRoutine& bound, Values in
 std::shared_ptr<const runtime::Operator> make_routine_operator(
     std::shared_ptr<const Routine> routine, Params params, std::optional<Checking> checking) {
   return std::make_shared<RoutineOperator>(
-      BoundRoutine{.routine = std::move(routine), .checking = checking, .programs = checking ? nullptr : std::make_shared<device::Programs>()}, std::move(params));
+      BoundRoutine{.routine = std::move(routine),
+                   .checking = checking,
+                   .programs = checking ? nullptr : std::make_shared<device::Programs>()},
+      std::move(params));
 }
 
 }  // namespace atb::compiler

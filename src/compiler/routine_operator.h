@@ -22,7 +22,8 @@ struct BoundRoutine {
   std::shared_ptr<device::Programs> programs{};
 };
 
-/// Adds the step that runs it on the Builder's device, or else interprets it. The outputs are contiguous.
+/// Adds the step that runs it on the Builder's device, or else interprets it. The outputs are
+/// contiguous.
 void add_routine(runtime::Builder& builder, const BoundRoutine& bound, runtime::Values inputs,
                  runtime::Values outputs);
 

@@ -183,11 +183,11 @@ std::string end_of(const Names& names, const Range& range) {
 }
 
 Access first_of(const Stmt& stmt, Access access) {
-    for (const Range& range : stmt.ranges) {
-      for (Index& at : access.at) at = at.with(range.var, range.begin);
-    }
-    return access;
+  for (const Range& range : stmt.ranges) {
+    for (Index& at : access.at) at = at.with(range.var, range.begin);
   }
+  return access;
+}
 
 std::string count_of(const Names& names, const Range& range) {
   return cat("atb_count(", names.index(range.begin), ", ", end_of(names, range), ", ", range.step,

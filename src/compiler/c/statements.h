@@ -44,8 +44,8 @@ class NestWriter {
     const std::size_t outside = names_.mark();
     const std::string i = names_.define(range.var);
     scope(core::cat(pragma, "for (int64_t ", i, " = ", names_.index(range.begin), "; ", i, " < ",
-              end_of(names_, range), "; ", range.step == 1 ? "++" + i : core::cat(i, " += ", range.step),
-              ")"),
+                    end_of(names_, range), "; ",
+                    range.step == 1 ? "++" + i : core::cat(i, " += ", range.step), ")"),
           body);
     names_.forget(outside);
   }
@@ -57,7 +57,7 @@ class NestWriter {
     std::string condition;
     for (const Range& range : stmt.ranges) {
       condition += core::cat(condition.empty() ? "" : " && ", names_.index(range.begin), " < ",
-                       end_of(names_, range));
+                             end_of(names_, range));
     }
     scope(core::cat("if (", condition, ")"), body);
   }

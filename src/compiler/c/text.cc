@@ -151,7 +151,8 @@ std::string operation(Op op, DataType type, std::span<const std::string> args, c
 }
 
 std::string expression(const Routine& routine, const Compute& value,
-                       const std::vector<std::string>& operands, Names& names, Writer& out, const Style& style) {
+                       const std::vector<std::string>& operands, Names& names, Writer& out,
+                       const Style& style) {
   const std::span<const expr::Node> nodes = value.expr.nodes();
   std::vector<DataType> types(nodes.size());
   expr::infer_types(value.expr, routine.operand_types(value), types);

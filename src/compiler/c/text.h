@@ -57,9 +57,11 @@ struct Style {
 /// The text of a value that `simplify` has spelled out, after declaring what it uses twice.
 /// `operands` has the text of each operand.
 std::string expression(const Routine& routine, const Compute& value,
-                       const std::vector<std::string>& operands, Names& names, Writer& out, const Style& style = {});
+                       const std::vector<std::string>& operands, Names& names, Writer& out,
+                       const Style& style = {});
 
 /// The function or operator for `op` applied to these texts, which are of one type.
-std::string operation(expr::Op op, DataType type, std::span<const std::string> args, const Style& style = {});
+std::string operation(expr::Op op, DataType type, std::span<const std::string> args,
+                      const Style& style = {});
 
 }  // namespace atb::compiler::c

@@ -220,7 +220,8 @@ DeviceStep& DeviceStep::variant(const expr::Expr& expr) {
 runtime::Step& DeviceStep::step() { return arguments_->step; }
 
 void DeviceStep::add(const std::function<void(Form&)>& record) {
-  if (std::ranges::all_of(step().writes, [](const runtime::Value& v) { return v.size() == 0; })) return;
+  if (std::ranges::all_of(step().writes, [](const runtime::Value& v) { return v.size() == 0; }))
+    return;
   // Never destroyed, since it holds kernels.
   static Programs& programs = *new Programs;
   const Program& program = programs.get(builder_, arguments_->key, [&](const Target& target) {

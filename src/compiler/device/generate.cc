@@ -44,7 +44,11 @@ std::set<const Stmt*> loops_that_stop(const Routine& routine) {
 class Generator : c::NestWriter {
  public:
   Generator(const Grid& grid, const Target& target, Names& names, c::Writer& out)
-      : NestWriter(grid.routine, names, out), grid_(grid), target_(target), stopping_(loops_that_stop(routine_)), in_worker_(grid.workers == 1) {}
+      : NestWriter(grid.routine, names, out),
+        grid_(grid),
+        target_(target),
+        stopping_(loops_that_stop(routine_)),
+        in_worker_(grid.workers == 1) {}
 
   void run(const std::string& entry) {
     const Parameters parameters(grid_);
@@ -83,8 +87,9 @@ class Generator : c::NestWriter {
     const Space space = grid_.homes[id].space;
     std::string own;
     if (space != Space::kGlobal) {
-      own = space == Space::kGroupScratch ? " + atb_group"
-                                          : cat(" + (atb_group * ", grid_.workers, " + atb_worker)");
+      own = space == Space::kGroupScratch
+                ? " + atb_group"
+                : cat(" + (atb_group * ", grid_.workers, " + atb_worker)");
       for (const Index& size : array.shape) own += cat(" * (", names_.index(size), ")");
     }
     const std::string type = cat("ATB_GLOBAL ", array.role == Array::Role::kInput ? "const " : "",
@@ -161,11 +166,10 @@ class Generator : c::NestWriter {
   void workers(const Range& range, const std::function<void()>& body) {
     const std::string count = range.exactly() ? cat(*range.exactly()) : c::count_of(names_, range);
     const bool one_turn = range.most().value_or(grid_.workers + 1) <= grid_.workers;
-    const std::string head =
-        range.exactly() == grid_.workers ? "/* each worker */"
-        : one_turn                       ? cat("if (atb_worker < ", count, ")")
-                   : cat("for (int64_t atb_turn = atb_worker; atb_turn < ", count,
-                         "; atb_turn += ", grid_.workers, ")");
+    const std::string head = range.exactly() == grid_.workers ? "/* each worker */"
+                             : one_turn ? cat("if (atb_worker < ", count, ")")
+                                        : cat("for (int64_t atb_turn = atb_worker; atb_turn < ",
+                                              count, "; atb_turn += ", grid_.workers, ")");
     scope(head, [&] {
       define(range, one_turn ? "atb_worker" : "atb_turn");
       body();
@@ -202,7 +206,7 @@ class Generator : c::NestWriter {
     std::vector<std::string> operands;
     for (const Access& operand : value.operands) {
       operands.push_back(operand.array == kNoArray ? wrapping(operand.at[0])
-                         : passed.empty()          ? element_of(operand)
+                         : passed.empty() ? element_of(operand)
                                           : cat("(", passed, " ? ", element_of(operand), " : 0)"));
     }
     return c::expression(routine_, value, operands, names_, out_, style);
@@ -225,7 +229,8 @@ class Generator : c::NestWriter {
   void nest(const Stmt& stmt, std::size_t level) {
     if (level == stmt.ranges.size()) return store(stmt);
     const Range& range = stmt.ranges[level];
-    if (level + 1 == stmt.ranges.size() && target_.type == DeviceType::kOpenCl && simd(stmt)) return;
+    if (level + 1 == stmt.ranges.size() && target_.type == DeviceType::kOpenCl && simd(stmt))
+      return;
     const bool unrolls = target_.type == DeviceType::kCuda &&
                          range.exactly().value_or(kMostElements + 1) <= kMostElements &&
                          level + 1 == stmt.ranges.size();

@@ -35,8 +35,9 @@ class Walk {
  public:
   Walk(Values inputs, const runtime::Value& output) : shape_(output.shape) {
     for (const runtime::Value& input : inputs) {
-      strides_.push_back(input.present() ? core::broadcast_strides(input.shape, input.strides, shape_)
-                                         : core::broadcast_strides({}, {}, shape_));
+      strides_.push_back(input.present()
+                             ? core::broadcast_strides(input.shape, input.strides, shape_)
+                             : core::broadcast_strides({}, {}, shape_));
     }
     strides_.push_back(output.strides);
     core::coalesce(shape_, strides_);

@@ -162,7 +162,8 @@ std::shared_ptr<const core::DeviceKernel> Program::built(core::Accelerator& acce
 void Program::add(runtime::Builder& builder, std::string_view family, runtime::Step step,
                   std::span<const Argument> arguments, std::vector<std::int64_t> values) const {
   if (!obstacle_.empty()) core::fail(ErrorCode::kLimitExceeded, family, ": ", obstacle_);
-  if (std::ranges::all_of(step.writes, [](const runtime::Value& v) { return v.size() == 0; })) return;
+  if (std::ranges::all_of(step.writes, [](const runtime::Value& v) { return v.size() == 0; }))
+    return;
   values.resize(routine_.variables.size());
   for (std::size_t i = 0; i < prologue_.size(); ++i) {
     values[routine_.prologue[i].var] = prologue_[i].evaluate({values.data(), nullptr});

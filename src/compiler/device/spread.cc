@@ -168,8 +168,8 @@ class Spreader {
     const Range range = store.ranges[0];
     const DataType type = routine_.type_of(store.target);
     const Op op = store.combine.value();
-    const std::int64_t count =
-        std::max<std::int64_t>(std::min({workers_, kMostParts, range.most().value_or(workers_)}), 1);
+    const std::int64_t count = std::max<std::int64_t>(
+        std::min({workers_, kMostParts, range.most().value_or(workers_)}), 1);
     Access parts = declare("parts", type, {count}, out);
 
     const Range sharers = counter(count);

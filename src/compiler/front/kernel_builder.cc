@@ -3,10 +3,10 @@
 
 #include <array>
 
+#include "compiler/front/recorder.h"
 #include "compiler/signature.h"
 #include "core/fail.h"
 #include "core/shapes.h"
-#include "compiler/front/recorder.h"
 
 namespace atb::dsl {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 #include <vector>
 
-#include "compiler/ir.h"
 #include "compiler/front/term.h"
+#include "compiler/ir.h"
 
 namespace atb::dsl {
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/front/term.h"
 #include "core/fail.h"
 #include "core/types.h"
-#include "compiler/front/term.h"
 #include "expr/op_table.h"
 
 namespace atb::dsl {

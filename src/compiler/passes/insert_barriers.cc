@@ -94,7 +94,8 @@ class Inserter {
     Touches all = own_touches(stmt);
     for_each_stmt(stmt.body, [&](const Stmt& inner) { add(all, own_touches(inner)); });
     forget(all, stmt);
-    const bool started = stmt.kind == Kind::kAsync || stmt.is_loop(LoopKind::kWorkers) || (lets_lag_ && stmt.kind == Kind::kLet);
+    const bool started = stmt.kind == Kind::kAsync || stmt.is_loop(LoopKind::kWorkers) ||
+                         (lets_lag_ && stmt.kind == Kind::kLet);
     return {all, started ? all : Touches()};
   }
 

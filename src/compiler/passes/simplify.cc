@@ -90,7 +90,8 @@ void visit(const Routine& routine, Block& block) {
       instead = known->constant() != 0 ? std::move(stmt.body) : Block();
     } else if (stmt.kind == Kind::kFor && stmt.ranges[0].most() == 0) {
       instead.emplace();
-    } else if (stmt.kind == Kind::kFor && stmt.loop != LoopKind::kWorkers && stmt.ranges[0].exactly() == 1) {
+    } else if (stmt.kind == Kind::kFor && stmt.loop != LoopKind::kWorkers &&
+               stmt.ranges[0].exactly() == 1) {
       // A single worker stays, since on a device all workers run what lies outside their loops.
       substitute(stmt.body, stmt.ranges[0].var, stmt.ranges[0].begin);
       instead = std::move(stmt.body);

@@ -43,7 +43,8 @@ class Memory {
     const cl_mem_flags flags = CL_MEM_READ_WRITE | (is_host_ ? CL_MEM_ALLOC_HOST_PTR : 0);
     cl_int status = CL_SUCCESS;
     Block block{.bytes = bytes};
-    block.buffer.reset(api().create_buffer(context, flags, bytes > 0 ? bytes : 1, nullptr, &status));
+    block.buffer.reset(
+        api().create_buffer(context, flags, bytes > 0 ? bytes : 1, nullptr, &status));
     if (status != CL_SUCCESS) {
       refuse(bytes, core::cat(error_text(status), " (OpenCL error ", status, ")"));
     }

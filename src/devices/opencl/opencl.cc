@@ -195,8 +195,8 @@ const Found& opencl_devices() {
 #else
 
 const atb::devices::Found& atb::devices::opencl_devices() {
-  static const Found kNone{
-      .reason = "atb was built without OpenCL's headers (Debian: opencl-c-headers)"};
+  static const Found kNone{.reason =
+                               "atb was built without OpenCL's headers (Debian: opencl-c-headers)"};
   return kNone;
 }
 
