@@ -9,3 +9,10 @@ endforeach()
 
 add_dependencies(call_overhead example_c my_ops)
 target_compile_definitions(call_overhead PRIVATE ATB_EXAMPLE_PLUGINS="${PROJECT_BINARY_DIR}/plugins")
+
+find_library(ATB_CLBLAST_LIBRARY clblast)
+find_package(OpenCL QUIET)
+if(ATB_CLBLAST_LIBRARY AND OpenCL_FOUND)
+  add_executable(opencl_gemm opencl_gemm.cc)
+  target_link_libraries(opencl_gemm PRIVATE atb::atb atb_warnings ${ATB_CLBLAST_LIBRARY} OpenCL::OpenCL)
+endif()

@@ -246,11 +246,13 @@ def _torch(problem: Problem, setting: str, threads: int) -> Job:
     return Job(problem.torch_call(torch, setting, *tensors), np.asarray)
 
 
+GEMM_SHAPES = [(8, 2304, 768), (32, 1536, 384), (128, 3072, 768), (1024, 1024, 1024)]
+GEMM_SHAPES += [(127, 1000, 333), (1, 2304, 768), (1, 1000, 333), (1, 4096, 4096)]
+
+
 def gemm(track: Track) -> None:
-    shapes = [(8, 2304, 768), (32, 1536, 384), (128, 3072, 768), (1024, 1024, 1024)]
-    shapes += [(127, 1000, 333), (1, 2304, 768), (1, 1000, 333), (1, 4096, 4096)]
     cases = []
-    for m, n, k in shapes:
+    for m, n, k in GEMM_SHAPES:
         name, contestants, flops = f"{m}x{n}x{k}", Gemm(m, n, k).contestants, 2 * m * n * k
         if m == 1:  # Reading the weight is the limit. One that fits a cache can pass the ceiling.
             cases.append(Case(name, contestants, Target(1), bytes_moved=4 * n * k))

@@ -16,6 +16,7 @@ SUITES = (
     "files",
     "gemm",
     "kernels",
+    "opencl",
     "streaming",
     "overhead",
     "memory",

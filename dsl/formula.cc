@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/front/term.h"
 #include "compiler/schedule.h"
 #include "compiler/signature.h"
 #include "core/fail.h"
 #include "core/float_mode.h"
 #include "dsl/formula_operator.h"
 #include "dsl/kernel_state.h"
-#include "compiler/front/term.h"
 #include "expr/text.h"
 #include "ops/registry.h"
 #include "ops/score_hook.h"

@@ -1,6 +1,7 @@
 """The programs and libraries that come from the operating system: finding and installing them."""
 
 import contextlib
+import ctypes.util
 import importlib.util
 import os
 import re
@@ -36,6 +37,10 @@ def _header(what: str, package: str, name: str) -> Need:
     return Need(what, package, lambda: any(path.exists() for path in paths))
 
 
+def _library(what: str, package: str, name: str) -> Need:
+    return Need(what, package, lambda: ctypes.util.find_library(name) is not None)
+
+
 def _clang_file(what: str, package: str, name: str) -> Need:
     def present() -> bool:
         command = ["clang++", f"-print-file-name={name}"]
@@ -50,6 +55,8 @@ def _has_ensurepip() -> bool:
     return importlib.util.find_spec("ensurepip") is not None
 
 
+_OPENCL_DRIVERS = Path("/etc/OpenCL/vendors")
+
 VENV = [Need("Python's venv and ensurepip modules", "python3-venv", _has_ensurepip)]
 BUILD = [
     *VENV,
@@ -62,9 +69,16 @@ BUILD = [
     _header("DLPack", "libdlpack-dev", "dlpack/dlpack.h"),
     _header("protobuf 3.21 or later", "libprotobuf-dev", "google/protobuf/message.h"),
     _program("protobuf's compiler", "protobuf-compiler", "protoc"),
+    _header("OpenCL's headers", "opencl-c-headers", "CL/cl.h"),
     _file("Python's headers", "python3-dev", Path(sysconfig.get_path("include"), "Python.h")),
 ]
-BENCH = [*BUILD, _header("Google Benchmark", "libbenchmark-dev", "benchmark/benchmark.h")]
+BENCH = [
+    *BUILD,
+    _header("Google Benchmark", "libbenchmark-dev", "benchmark/benchmark.h"),
+    _library("OpenCL's loader", "ocl-icd-libopencl1", "OpenCL"),
+    Need("an OpenCL driver", "pocl-opencl-icd", lambda: any(_OPENCL_DRIVERS.glob("*.icd"))),
+    _header("CLBlast", "libclblast-dev", "clblast_c.h"),
+]
 TEST = [
     *BENCH,
     _header("GoogleTest", "libgtest-dev", "gtest/gtest.h"),

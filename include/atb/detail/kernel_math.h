@@ -59,7 +59,9 @@ ATB_INLINE int64_t atb_max(int64_t a, int64_t b) { return a < b ? b : a; }
 ATB_INLINE int64_t atb_abs(int64_t a) { return a < 0 ? atb_neg(a) : a; }
 ATB_INLINE int64_t atb_sign(int64_t a) { return (a > 0) - (a < 0); }
 ATB_INLINE int64_t atb_square(int64_t a) { return atb_mul(a, a); }
-ATB_INLINE int64_t atb_div(int64_t a, int64_t b) { return b == 0 ? 0 : b == -1 ? atb_neg(a) : a / b; }
+ATB_INLINE int64_t atb_div(int64_t a, int64_t b) {
+  return b == 0 ? 0 : b == -1 ? atb_neg(a) : a / b;
+}
 
 ATB_INLINE int64_t atb_mod(int64_t a, int64_t b) {
   const int64_t rest = b == 0 || b == -1 ? 0 : a % b;
@@ -129,7 +131,9 @@ ATB_INLINE uint16_t atb_to_f16(float x) {
 ATB_INLINE float atb_add_f32(float a, float b) { return a + b; }
 ATB_INLINE float atb_square_f32(float x) { return x * x; }
 ATB_INLINE float atb_abs_f32(float x) { return fabsf(x); }
-ATB_INLINE float atb_sign_f32(float x) { return atb_where_f32(fabsf(x) > 0, copysignf(1.0f, x), x); }
+ATB_INLINE float atb_sign_f32(float x) {
+  return atb_where_f32(fabsf(x) > 0, copysignf(1.0f, x), x);
+}
 ATB_INLINE float atb_floor_f32(float x) { return floorf(x); }
 ATB_INLINE float atb_ceil_f32(float x) { return ceilf(x); }
 ATB_INLINE float atb_round_f32(float x) { return rintf(x); }
@@ -175,10 +179,12 @@ ATB_INLINE float atb_horner5(float x, float c0, float c1, float c2, float c3, fl
 ATB_INLINE float atb_horner6(float x, float c0, float c1, float c2, float c3, float c4, float c5) {
   return atb_fma(atb_horner5(x, c1, c2, c3, c4, c5), x, c0);
 }
-ATB_INLINE float atb_horner7(float x, float c0, float c1, float c2, float c3, float c4, float c5, float c6) {
+ATB_INLINE float atb_horner7(float x, float c0, float c1, float c2, float c3, float c4, float c5,
+                             float c6) {
   return atb_fma(atb_horner6(x, c1, c2, c3, c4, c5, c6), x, c0);
 }
-ATB_INLINE float atb_horner9(float x, float c0, float c1, float c2, float c3, float c4, float c5, float c6, float c7, float c8) {
+ATB_INLINE float atb_horner9(float x, float c0, float c1, float c2, float c3, float c4, float c5,
+                             float c6, float c7, float c8) {
   return atb_fma(atb_fma(atb_horner7(x, c2, c3, c4, c5, c6, c7, c8), x, c1), x, c0);
 }
 
@@ -202,7 +208,7 @@ ATB_INLINE float atb_exp_f32(float x) {
   const float rounded = atb_fma(x, 1.44269504f, ATB_ROUNDER);
   const float n = rounded - ATB_ROUNDER;
   const float p = atb_horner7(atb_less_ln2(x, n), 1.0f, 1.0f, 0.49999994f, 0.16666521f,
-                                 0.041668266f, 0.008368676f, 0.0013820744f);
+                              0.041668266f, 0.008368676f, 0.0013820744f);
   const float part = atb_fma(n, 0.5f, ATB_ROUNDER);
   return p * atb_power_of_two(part) * atb_power_of_two(rounded - (part - ATB_ROUNDER));
 }
@@ -223,9 +229,8 @@ ATB_INLINE float atb_log_f32(float x) {
   const float f = atb_float((shifted & 0x7FFFFF) + low) - 1;
   const float n = atb_float(shifted >> 23 | atb_bits(0x1.8p23f)) -
                   atb_where_f32(denormal, ATB_ROUNDER + 23, ATB_ROUNDER);
-  const float p =
-      atb_horner9(f, -0.49999988f, 0.33333325f, -0.25001603f, 0.20002007f, -0.16608667f,
-                     0.14180925f, -0.13245265f, 0.12911116f, -0.07624942f);
+  const float p = atb_horner9(f, -0.49999988f, 0.33333325f, -0.25001603f, 0.20002007f, -0.16608667f,
+                              0.14180925f, -0.13245265f, 0.12911116f, -0.07624942f);
   const float y = atb_fma(n, ATB_LN2_HIGH, f + atb_fma(f * f, p, n * ATB_LN2_LOW));
   return atb_where_f32(x < 0, NAN,
                        atb_where_f32(x == 0, -INFINITY, atb_where_f32(x < INFINITY, y, x)));
@@ -248,9 +253,9 @@ ATB_INLINE float atb_sigmoid_f32(float x) {
 ATB_INLINE float atb_erf_f32(float x) {
   const float a = fabsf(x);
   const float p = atb_horner7(a * a, 0.12837917f, -0.3761263f, 0.11283618f, -0.026855126f,
-                                 0.005190734f, -0.00080307614f, 7.920368e-05f);
+                              0.005190734f, -0.00080307614f, 7.920368e-05f);
   const float q = atb_horner6(atb_magnitude_up_to(x, 4) - 1, -1.8496056f, -2.63896f, -0.8432181f,
-                                 -0.04104715f, 0.009046319f, -0.0011569681f);
+                              -0.04104715f, 0.009046319f, -0.0011569681f);
   return atb_with_sign_of(x,
                           atb_where_f32(a >= 1, 1 - atb_exp_nonpositive_f32(q), atb_fma(a, p, a)));
 }
@@ -271,11 +276,11 @@ ATB_INLINE float atb_gelu_tanh_f32(float x) {
 ATB_INLINE float atb_gelu_f32(float x) {
   const float a = atb_magnitude_up_to(x, 10.1875f);
   const float exponent =
-      atb_horner9(a, -1.0f, -1.151106f, -0.4591986f, -0.05253279f, 0.0071258256f,
-                     -0.00019100876f, -0.00016154477f, 3.378375e-05f, -2.3382643e-06f);
+      atb_horner9(a, -1.0f, -1.151106f, -0.4591986f, -0.05253279f, 0.0071258256f, -0.00019100876f,
+                  -0.00016154477f, 3.378375e-05f, -2.3382643e-06f);
   const float rounded = exponent + ATB_ROUNDER;
   const float p = atb_horner6(exponent - (rounded - ATB_ROUNDER), 1.0f, 0.693147f, 0.24022247f,
-                                 0.055507112f, 0.009671294f, 0.0013269406f);
+                              0.055507112f, 0.009671294f, 0.0013269406f);
   return atb_fma(-(a * atb_power_of_two(rounded)), p, atb_relu_f32(x));
 }
 
