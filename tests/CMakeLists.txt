@@ -26,6 +26,8 @@ foreach(folder IN LISTS folders)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 endforeach()
 
+target_sources(devices_test PRIVATE compiler/random_program.cc compiler/samples.cc)
+
 add_subdirectory(plugin_libraries)
 add_dependencies(plugins_test test_plugins)
 target_compile_definitions(plugins_test PRIVATE ATB_TEST_PLUGINS="${PROJECT_BINARY_DIR}/plugins")

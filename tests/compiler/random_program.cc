@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "tests/compiler/running.h"
+#include "tests/compiler/samples.h"
 
 namespace atb::test {
 namespace {

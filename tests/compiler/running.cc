@@ -52,11 +52,6 @@ std::size_t occurrences(std::string_view text, std::string_view part) {
   return count;
 }
 
-Tensor small_integers(const Dims& shape, std::uint64_t seed, DataType type) {
-  if (count_of(shape) == 0) return Tensor::empty(type, shape);
-  return from_doubles(type, shape, to_doubles(random_tensor(DataType::kI32, shape, seed, -3, 3)));
-}
-
 Setting::Setting(const char* name, const std::string& value) : name_(name) {
   if (const char* const before = std::getenv(name)) before_ = before;
   setenv(name, value.c_str(), 1);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "atb/kernel_builder.h"
+#include "tests/compiler/samples.h"
 #include "tests/support/checks.h"
 
 namespace atb::test {
@@ -26,9 +27,6 @@ std::size_t occurrences(std::string_view text, std::string_view part);
 inline Tensor floats(const Dims& shape, const Doubles& values) {
   return from_doubles(DataType::kF32, shape, values);
 }
-
-/// Whole numbers from −3 to 3, whose sums are exact in any order.
-Tensor small_integers(const Dims& shape, std::uint64_t seed, DataType type = DataType::kF32);
 
 /// Sets a variable of the environment while it lives.
 class Setting {

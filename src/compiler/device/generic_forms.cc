@@ -33,7 +33,7 @@ expr::Expr identity() {
 /// How the tensors are walked. The output is the last of them.
 class Walk {
  public:
-  Walk(Values inputs, const runtime::Value& output) : shape_(output.shape) {
+  Walk(Values inputs, const runtime::Value& output) : type_(output.dtype), shape_(output.shape) {
     for (const runtime::Value& input : inputs) {
       strides_.push_back(input.present()
                              ? core::broadcast_strides(input.shape, input.strides, shape_)
@@ -117,12 +117,21 @@ class Walk {
       for (std::size_t i = 0; i < output; ++i) operands.push_back(element(i, j));
       k.store(target, expr, operands);
     };
+    if (k.traits().is_cpu && is_dense_) {
+      // The output may be an input, and the driver vectorises only a loop whose arrays lie apart.
+      const dsl::Array piece = k.local("piece", type_, {kPiece});
+      for (const dsl::Value& j : k.loop(0, count)) compute(piece(j), j);
+      for (const dsl::Value& j : k.loop(0, count))
+        k.store(element(output, j), identity(), {piece(j)});
+      return;
+    }
     const std::int64_t workers = k.traits().is_cpu ? 1 : kWorkers;
     for (const dsl::Value& worker : k.workers(0, workers)) {
       for (const dsl::Value& j : k.loop(worker, count, workers)) compute(element(output, j), j);
     }
   }
 
+  DataType type_;
   Dims shape_;
   std::vector<Dims> strides_;
   std::size_t axes_ = 0;
@@ -160,7 +169,9 @@ class GenericForms final : public runtime::DeviceForms {
     const DataType bits = bytes == 1 ? kU8 : bytes == 2 ? kU16 : bytes == 4 ? kU32 : kI64;
     DeviceStep step(builder, cat("copy_", to.dtype));
     step.read("0", from, bits).write("1", to, bits);
-    Walk({&from, 1}, to).add(step, identity());
+    runtime::Value target = to;
+    target.dtype = bits;
+    Walk({&from, 1}, target).add(step, identity());
     return true;
   }
 };

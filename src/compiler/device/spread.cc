@@ -201,8 +201,9 @@ class Spreader {
 void spread(Grid& grid, const core::DeviceTraits& traits) {
   Demand demand;
   demand.add(grid.routine.body, traits.max_workers);
-  // An author who has counted the workers gets few more.
-  if (demand.bounded > 0) demand.other = std::min(demand.other, traits.is_cpu ? 1 : kWarp);
+  // An author who has counted the workers gets few more, and a CPU is fastest with plain loops.
+  if (demand.bounded > 0) demand.other = std::min(demand.other, kWarp);
+  if (traits.is_cpu) demand.other = 1;
   grid.workers = std::min<std::int64_t>(std::max(demand.bounded, demand.other), traits.max_workers);
   if (grid.workers > 1) grid.routine.body = Spreader(grid).visit(std::move(grid.routine.body));
 }
