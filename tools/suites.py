@@ -108,6 +108,7 @@ def wheel() -> None:
         # Built beside the preset "python", it shares that one's objects through the cache.
         shutil.rmtree(build := ROOT / "build" / "wheel", ignore_errors=True)
         cached = {
+            "CXX": os.environ.get("CXX") or "c++",
             "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
             "CCACHE_BASEDIR": str(ROOT),
             "CCACHE_NOHASHDIR": "1",
