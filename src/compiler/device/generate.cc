@@ -139,7 +139,10 @@ class Generator : c::NestWriter {
     if (stmt.kind == Kind::kLocal) {
       if (grid_.homes[stmt.target.array].space != Space::kPrivate) return;
       // An index that is undefined could slip past its check.
-      out_.line(declarator(stmt.target.array), routine_.trusted ? ";" : " = {0};");
+      const bool holds_vectors =
+          target_.type == DeviceType::kOpenCl && grid_.homes[stmt.target.array].length > 1;
+      out_.line(holds_vectors ? "__attribute__((aligned(64))) " : "", declarator(stmt.target.array),
+                routine_.trusted ? ";" : " = {0};");
     } else if (stmt.kind == Kind::kCheck) {
       out_.line(within(stmt, names_.list(stmt.target.at)), ";");
     } else if (stmt.kind == Kind::kStore) {

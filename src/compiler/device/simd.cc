@@ -86,7 +86,18 @@ std::string Simd::type_name(DataType type) const {
   return cat(kNames.at(static_cast<std::size_t>(type)), width_);
 }
 
+// PoCL's vload and vstore work in pieces, so a sum would be split and joined at every step.
+bool Simd::is_register(const Access& access) const {
+  const Array& array = grid_.routine.arrays[access.array];
+  return grid_.homes[access.array].space == Space::kPrivate && array.dtype == DataType::kF32 &&
+         access.at.back() == Index::of(var_) && store_.ranges.back().begin == Index(0) &&
+         array.shape.back().is_constant() && array.shape.back().constant() % width_ == 0;
+}
+
 std::string Simd::load(const Access& access) const {
+  if (is_register(access)) {
+    return cat("(*(float", width_, "*)&", c::element(grid_.routine, names_, access), ")");
+  }
   return cat("vload", width_, "(0, &", c::element(grid_.routine, names_, access), ")");
 }
 
@@ -155,7 +166,7 @@ void Simd::step() {
   } else {
     value = cat(store_.combine ? own + " + " : "", text_of(expr_.result()));
   }
-  if (store_.reduces()) return out_.line(sums_, " = ", value, ";");
+  if (store_.reduces() || is_register(store_.target)) return out_.line(own, " = ", value, ";");
   out_.line("vstore", width_, "(", value, ", 0, &",
             c::element(grid_.routine, names_, store_.target), ");");
 }

@@ -25,6 +25,7 @@ class Simd {
 
  private:
   bool is_adjacent(const Access& access) const;
+  bool is_register(const Access& access) const;
   bool has_vector_form(const expr::Node& node, DataType type) const;
   std::string type_name(DataType type) const;
   std::string load(const Access& access) const;
