@@ -31,7 +31,8 @@ class TileKernel {
 
   void record() const {
     start();
-    for (const Scalar& first : k_.loop(tile_.first_key, tile_.end_key, kBlock, "block")) {
+    for (const Scalar& passed : at_least_once(tile_.end_key - tile_.first_key, kBlock)) {
+      const Scalar first = tile_.first_key + passed;
       const Span block{first, k_.let(minimum(tile_.end_key - first, kBlock), "keys")};
       score(block);
       adjust(block);
@@ -42,9 +43,14 @@ class TileKernel {
   }
 
  private:
+  /// For a loop around barriers. PoCL copies all that follows a barrier that may be skipped.
+  dsl::Scope at_least_once(const Scalar& end, std::int64_t step) const {
+    return k_.loop(0, maximum(end, 1), step);
+  }
+
   template <class F>
   void for_workers(const F& f) const {
-    for (const Scalar& w : k_.workers(0, kWorkers)) f(w);
+    for (const Scalar& w : getenv("SOLO") ? k_.loop(0, kWorkers) : k_.workers(0, kWorkers)) f(w);
   }
   /// f(worker, row, share), for the workers that share each row outside the products.
   template <class F>
@@ -128,7 +134,7 @@ class TileKernel {
         }
       }
     });
-    for (const Scalar& first : k_.loop(0, k_.integer("head_size"), kBlock, "element")) {
+    for (const Scalar& first : at_least_once(k_.integer("head_size"), kBlock)) {
       const Scalar count = k_.let(minimum(k_.integer("head_size") - first, kBlock), "elements");
       stage(kKey, block, {first, count});
       for_block(tile_.rows.length, count, [&](const Scalar& row, const Scalar& i) {
@@ -216,7 +222,7 @@ class TileKernel {
   }
 
   void add_values(const Span& block) const {
-    for (const Scalar& chunk : k_.loop(0, chunks(), 1, "chunk")) {
+    for (const Scalar& chunk : at_least_once(chunks(), 1)) {
       const Scalar count = k_.let(minimum(tile_.columns.length - chunk * kBlock, kBlock));
       stage(kValue, block, {tile_.columns.begin + chunk * kBlock, count});
       for_grid([&](const Scalar& w, const Scalar& band, const Scalar& lane) {
