@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "core/types.h"
+#include "ops/device/cublas.h"
 #include "ops/device/gemm_kernels.h"
 #include "ops/gemm_problem.h"
 #include "runtime/device_steps.h"
@@ -97,6 +98,7 @@ bool add_device_product(runtime::Builder& builder, const Product& product,
   const bool is_gemv =
       !product.window &&
       problem.m <= device::most_gemv_rows(runtime::accelerator_of(builder).traits());
+  if (!is_gemv && add_cublas_product(builder, product, epilogue, output)) return true;
   DeviceStep step(builder, core::cat(product.window ? "conv_"
                                      : is_gemv      ? "gemv_"
                                                     : "gemm_",
