@@ -8,6 +8,7 @@
 #include "atb/pack_weight.h"
 #include "atb/registry.h"
 #include "core/fail.h"
+#include "tests/devices/compiled.h"
 #include "tests/devices/devices.h"
 #include "tests/support/checks.h"
 #include "tests/support/packed.h"
@@ -17,15 +18,23 @@ namespace {
 
 using enum DataType;
 
-/// Runs it on the device, in one step whose kernel's name starts with `family`.
+/// For a few tests, since each kernel is then built twice.
+std::vector<Context> with_gpu_tiles() {
+  std::vector contexts = device_contexts();
+  contexts.push_back(gpu_like_context());
+  return contexts;
+}
+
+/// Runs it on the device. On OpenCL, that takes one kernel, whose name starts with `family`.
 Tensor run_on(const Context& context, const Operation& operation, std::vector<Tensor> inputs,
               const std::string& family) {
   for (Tensor& input : inputs) {
     if (input.defined()) input = context.to_device(input);
   }
   const Plan plan = operation.setup({.inputs = inputs}, context);
-  EXPECT_TRUE(plan.kernels().size() == 1 && plan.kernels()[0].starts_with(family))
-      << plan.explain();
+  if (context.device().type == DeviceType::kOpenCl) {
+    EXPECT_TRUE(plan.kernels().size() == 1 && plan.kernels()[0].starts_with(family)) << plan.explain();
+  }
   return context.to_host(operation.run(inputs, context)[0]);
 }
 
@@ -64,7 +73,7 @@ const std::vector<Dims>& sizes() {
 
 TEST(DeviceGemm, ReadsDenseOperandsWithAnyStrides) {
   const auto operation = make_operation(LinearParam{});
-  for (const Context& context : device_contexts()) {
+  for (const Context& context : with_gpu_tiles()) {
     for (const Dims& size : sizes()) {
       const Tensor x = random_tensor(kF32, {size[0], size[2]}, 1);
       const Tensor weight = random_tensor(kF32, {size[1], size[2]}, 2);
@@ -84,8 +93,8 @@ TEST(DeviceGemm, ReadsPackedAndQuantisedWeightsInPlace) {
   std::vector<std::pair<DataType, Layout>> formats{
       {kF32, Layout::kPacked}, {kF16, Layout::kPacked}, {kBf16, Layout::kPacked}};
   for (const Layout layout : kQuantizedLayouts) formats.emplace_back(kF32, layout);
-  for (const Context& context : device_contexts()) {
-    for (const auto& [type, layout] : formats) {
+  for (const auto& [type, layout] : formats) {
+    for (const Context& context : is_int4(layout) ? with_gpu_tiles() : device_contexts()) {
       for (const Dims& size : sizes()) {
         const Tensor x = random_tensor(type, {size[0], size[2]}, 1);
         const Tensor weight = pack_weight(random_tensor(type, {size[1], size[2]}, 2), layout);
@@ -172,7 +181,7 @@ TEST(DeviceGemm, MultipliesTheHalvesOfAGatedProduct) {
   const auto operation = make_operation(GatedLinearParam{});
   const Tensor weight = pack_weight(random_tensor(kF32, {2 * kCols, 45}, 2), Layout::kInt8Group32);
   const Tensor bias = random_tensor(kF32, {2 * kCols}, 3);
-  for (const Context& context : device_contexts()) {
+  for (const Context& context : with_gpu_tiles()) {
     for (const std::int64_t rows : {3, 20}) {
       const Tensor x = random_tensor(kF32, {rows, 45}, 1);
       const std::vector both = linear(x, weight, bias);
@@ -270,7 +279,7 @@ TEST(DeviceGather, ReadsPackedAndQuantisedTables) {
 
 TEST(DeviceGather, ReportsABadIndex) {
   const Tensor dense = random_tensor(kF32, {20, 8}, 1);
-  for (const Context& context : device_contexts()) {
+  for (const Context& context : with_gpu_tiles()) {
     for (const Tensor& table : {dense, pack_weight(dense, Layout::kInt8)}) {
       for (const std::int64_t bad : {20, -21, INT32_MAX, INT32_MIN}) {
         const std::vector inputs{table, from_integers(kI32, {3}, {1, bad, 2})};
