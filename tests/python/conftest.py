@@ -1,9 +1,12 @@
-"""Tiny random checkpoints, saved by transformers itself."""
+"""Tiny random checkpoints, saved by transformers itself, and a graph for devices."""
 
 import re
 import string
 
+import numpy as np
 import pytest
+
+import atb
 
 WORDS = "the a cat dog sleeps runs fast slow query is and of hello world".split()  # noqa: SIM905
 
@@ -87,6 +90,31 @@ def save_random(kind, config, folder, dtype, shard):
         torch.nn.init.normal_(parameter, mean=float(is_scale), std=0.2)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
     return folder
+
+
+_RANDOM = np.random.default_rng(0)
+BRANCHES_X = _RANDOM.standard_normal((24, 64), np.float32)
+_WEIGHTS = {name: _RANDOM.standard_normal((64, 64), np.float32) / 8 for name in "abcd"}
+
+
+def branches():
+    """Two branches that meet. A node has the name of its output."""
+    linear = atb.Operation("Linear")
+    nodes = [
+        (linear, ["x", "a"], ["left.0"]),
+        (linear, ["left.0", "b"], ["left.1"]),
+        (atb.Operation("Softmax"), ["x"], ["right.0"]),
+        (linear, ["right.0", "c"], ["right.1"]),
+        (atb.Operation("Elementwise", op="add"), ["left.1", "right.1"], ["sum"]),
+        (linear, ["sum", "d"], ["y"]),
+    ]
+    return atb.Graph(["x"], ["y"], nodes, _WEIGHTS)
+
+
+def branches_reference():
+    x, (a, b, c, d) = BRANCHES_X.astype(np.float64), _WEIGHTS.values()
+    softmax = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    return (x @ a.T @ b.T + softmax @ c.T) @ d.T
 
 
 @pytest.fixture
