@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import (
     decoders,
+    devices,
     dsl,
     encoders,
     files,
@@ -42,6 +43,7 @@ SUITES = {
     "memory": memory.memory,
     "plugins": plugins.plugins,
     "dsl": dsl.dsl,
+    "devices": devices.devices,
 }
 
 

@@ -22,6 +22,7 @@ SUITES = (
     "memory",
     "plugins",
     "dsl",
+    "devices",
 )
 ATB, ONNX_RUNTIME, OPENVINO, PYTORCH = "atb", "ONNX Runtime", "OpenVINO", "PyTorch"
 ATB_COMPILED, LLAMA_CPP = "atb compiled", "llama.cpp"
