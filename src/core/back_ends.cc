@@ -24,7 +24,24 @@ void check_not_forked(Device device) {
        " cannot be used after a fork; use the cpu there, or start the process afresh");
 }
 
+const void* this_thread() {
+  static thread_local const char kMark = 0;
+  return &kMark;
+}
+
 }  // namespace
+
+void OwnedMutex::lock() {
+  mutex_.lock();
+  holder_ = this_thread();
+}
+
+void OwnedMutex::unlock() {
+  holder_ = nullptr;
+  mutex_.unlock();
+}
+
+bool OwnedMutex::is_mine() const { return holder_ == this_thread(); }
 
 BackEnds::BackEnds(const std::vector<std::shared_ptr<Accelerator>>& accelerators, std::size_t home,
                    const ContextOptions& options, const runtime::DeviceForms& forms)
@@ -55,8 +72,12 @@ BackEnds::~BackEnds() {
   }
 }
 
-std::unique_lock<std::mutex> BackEnds::lock() {
+std::unique_lock<OwnedMutex> BackEnds::lock() {
   if (lanes_.size() > 1) check_not_forked(lanes_[1].device());
+  if (mutex_.is_mine()) {
+    refuse("a plugin or an observer cannot use the devices of the context that is running it; ",
+           "give it a context of its own");
+  }
   return std::unique_lock(mutex_);
 }
 

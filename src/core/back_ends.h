@@ -1,6 +1,7 @@
 // The devices of one context, and its streams on them.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -32,6 +33,18 @@ struct Lane {
   Device device() const { return accelerator ? accelerator->device() : Device(); }
 };
 
+/// A mutex that knows whether this thread holds it.
+class OwnedMutex {
+ public:
+  void lock();
+  void unlock();
+  bool is_mine() const;
+
+ private:
+  std::mutex mutex_;
+  std::atomic<const void*> holder_ = nullptr;
+};
+
 class BackEnds {
  public:
   /// The cpu, and then a lane on each of these. `home` is a number among all of them.
@@ -51,8 +64,8 @@ class BackEnds {
   const SchedulerOptions& scheduler_options() const { return scheduler_options_; }
   const runtime::DeviceForms& forms() const { return forms_; }
 
-  /// Throws in the child of a fork, where no driver works.
-  [[nodiscard]] std::unique_lock<std::mutex> lock();
+  /// Throws in the child of a fork, where no driver works, and on a thread that has the lock.
+  [[nodiscard]] std::unique_lock<OwnedMutex> lock();
   /// These need the lock. The first waits for every stream. The second also raises a fault.
   void finish();
   void synchronize();
@@ -63,7 +76,7 @@ class BackEnds {
   bool fast_math_;
   SchedulerOptions scheduler_options_;
   const runtime::DeviceForms& forms_;
-  std::mutex mutex_;
+  OwnedMutex mutex_;
   int process_;
 };
 

@@ -138,6 +138,10 @@ TEST(DeviceContext, LeavesAStepThatItLacksToTheCpuAndSaysSo) {
         [&](const FinishedStep& step) { seen.push_back(to_doubles(step.written[0])); });
     EXPECT_EQ(seen, std::vector<Doubles>({{2, 4, 8}, {2, 4, 8}, {8, 4, 2}, {8, 4, 2}, {9, 6, 6}}));
     EXPECT_TRUE(near(context.to_host(pack.outputs[0]), {9, 6, 6}));
+    const auto reenter = [&](const FinishedStep&) { context.synchronize(); };
+    const Buffer workspace = context.allocate(plan.workspace_bytes());
+    EXPECT_TRUE(throws_error([&] { execute_observed(plan, pack, workspace, context, reenter); },
+                             {"a context of its own"}));
   }
 }
 

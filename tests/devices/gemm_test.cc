@@ -33,7 +33,8 @@ Tensor run_on(const Context& context, const Operation& operation, std::vector<Te
   }
   const Plan plan = operation.setup({.inputs = inputs}, context);
   if (context.device().type == DeviceType::kOpenCl) {
-    EXPECT_TRUE(plan.kernels().size() == 1 && plan.kernels()[0].starts_with(family)) << plan.explain();
+    EXPECT_TRUE(plan.kernels().size() == 1 && plan.kernels()[0].starts_with(family))
+        << plan.explain();
   }
   return context.to_host(operation.run(inputs, context)[0]);
 }

@@ -273,7 +273,8 @@ TEST_P(DeviceFunctions, GiveTheInterpretersBits) {
 }
 
 class DeviceRandomPrograms : public testing::TestWithParam<std::uint64_t> {};
-INSTANTIATE_TEST_SUITE_P(Seeds, DeviceRandomPrograms, testing::Values<std::uint64_t>(0, 3, 6, 7, 8));
+INSTANTIATE_TEST_SUITE_P(Seeds, DeviceRandomPrograms,
+                         testing::Values<std::uint64_t>(0, 3, 6, 7, 8));
 
 TEST_P(DeviceRandomPrograms, AgreeWithPlainLoops) {
   const std::uint64_t seed = GetParam();
