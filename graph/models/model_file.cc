@@ -8,6 +8,7 @@
 #include "graph/io/atb_file.h"
 #include "graph/io/names.h"
 #include "graph/models/decoder_layers.h"
+#include "graph/models/token_batch.h"
 
 namespace atb::models {
 namespace {
@@ -162,6 +163,11 @@ EncoderParts load_encoder(const fs::path& path, const graph::WeightType& weights
                        .embeddings = reader.graph(0),
                        .tokenizer = attached_files(reader, path)};
     if (parts.info.labels > 0) parts.scores = reader.graph(2);
+    for (const auto& graph : {parts.hidden_states, parts.embeddings, parts.scores}) {
+      if (graph && graph->info().inputs.size() != batch_input_names().size()) {
+        io::corrupt("a graph does not take an encoder's inputs");
+      }
+    }
     if (saved.has_padding()) {
       // Positions count on from it.
       parts.padding = setting("padding", saved.padding(), 0, kMaxSetting - saved.max_tokens() - 1);
