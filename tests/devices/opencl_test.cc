@@ -184,6 +184,9 @@ TEST(OpenCl, ExhaustedMemoryIsAnErrorThatPasses) {
   EXPECT_TRUE(throws_error([] { device().allocate(SIZE_MAX); },
                            {"opencl:0", "out of memory", "one buffer holds at most"},
                            ErrorCode::kOutOfMemory));
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer would write an eighth of the device's memory";
+#endif
   std::vector<Buffer> held;  // Never touched, so they take no pages.
   const auto fill = [&] {
     while (held.size() < 20) held.push_back(device().allocate(all / 16));
