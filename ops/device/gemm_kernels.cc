@@ -94,6 +94,7 @@ class Block {
       biased.back()() = k_.has("bias") ? sum + at("bias", further) : sum;
     }
     std::vector<dsl::Element> inputs;
+    inputs.reserve(form_.epilogue.input_count());
     for (std::size_t i = 0; i < form_.epilogue.input_count(); ++i) {
       inputs.push_back(i < biased.size()         ? biased[i]()
                        : k_.has(operand_name(i)) ? at(operand_name(i))

@@ -60,13 +60,13 @@ class Stream final : public core::Stream {
   void copy(void* to, const void* from, std::size_t bytes, core::Direction direction) override {
     if (bytes == 0 || to == from) return;
     if (direction == core::Direction::kToDevice) {
-      const auto [buffer, offset] = memory_.at(to, bytes);
+      auto [buffer, offset] = memory_.at(to, bytes);
       check(api().enqueue_write(queue_.get(), buffer, CL_FALSE, offset, bytes, from, 0, nullptr,
                                 nullptr),
             name_, "copy to the device");
       return;
     }
-    const auto [buffer, offset] = memory_.at(from, bytes);
+    auto [buffer, offset] = memory_.at(from, bytes);
     if (direction == core::Direction::kToHost) {
       check(api().enqueue_read(queue_.get(), buffer, CL_FALSE, offset, bytes, to, 0, nullptr,
                                nullptr),
