@@ -62,6 +62,12 @@ TensorDesc infer_expression(const expr::Expr& expr, Values inputs) {
   return {expr::result_type(expr, types), shape};
 }
 
+std::string detail_of(const expr::Expr& expr) {
+  const std::size_t nodes = expr.nodes().size();
+  return nodes <= kMaxNodesShown ? ": " + expr::to_string(expr)
+                                 : core::cat(": an expression of ", nodes, " nodes");
+}
+
 void add_expression(Builder& builder, const expr::Expr& expr, Values inputs, const Value& output) {
   if (output.size() == 0) return;
   if (builder.on_device() && forms_of(builder).add_expression(builder, expr, inputs, output))
@@ -94,11 +100,9 @@ void add_expression(Builder& builder, const expr::Expr& expr, Values inputs, con
   if (const std::string_view reason = pass.program.slow_reason(); !reason.empty()) {
     builder.note(core::cat("not vectorised: ", reason));
   }
-  const std::size_t nodes = expr.nodes().size();
   builder.add({
       .kernel = builder.kernel_name(core::cat("elementwise_", output.dtype)),
-      .detail = nodes <= kMaxNodesShown ? ": " + expr::to_string(expr)
-                                        : core::cat(": an expression of ", nodes, " nodes"),
+      .detail = detail_of(expr),
       .reads = {inputs.begin(), inputs.end()},
       .writes = {output},
       .in_place = in_place,

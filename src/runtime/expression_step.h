@@ -13,4 +13,7 @@ TensorDesc infer_expression(const expr::Expr& expr, Values inputs);
 /// absent or broadcasts to the output's shape, with any strides.
 void add_expression(Builder& builder, const expr::Expr& expr, Values inputs, const Value& output);
 
+/// For Step::detail.
+std::string detail_of(const expr::Expr& expr);
+
 }  // namespace atb::runtime

@@ -43,6 +43,23 @@ TEST(DeviceFormulas, BroadcastAnyShapesAndStrides) {
   }
 }
 
+TEST(DeviceFormulas, TakeMoreStridesThanAKernelHasArguments) {
+  std::vector<Value> arguments;
+  std::vector<Tensor> inputs;
+  Value total = 0;
+  for (std::size_t i = 0; i < 16; ++i) {
+    Dims shape{1, 1, 1, 1, 1, 1};
+    shape[i % shape.size()] = 2;
+    inputs.push_back(small_integers(shape, i, kI32));
+    total = total * 2 + arguments.emplace_back(dsl::input("x" + std::to_string(i)));
+  }
+  const auto formula = dsl::define("f", arguments, {total});
+  for (const Context& context : gpu_contexts()) {
+    EXPECT_TRUE(
+        same_bits(run_on_device(*formula, inputs, context), formula->run(inputs, Context())));
+  }
+}
+
 TEST(DeviceFormulas, ANewShapeBuildsNothing) {
   const Value x = dsl::input("x");
   const Value bias = dsl::input("bias");

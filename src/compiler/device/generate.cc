@@ -56,11 +56,16 @@ class Generator : c::NestWriter {
     out_.line("ATB_KERNEL(", grid_.workers, ") ", entry, "(");
     for (const ArrayId id : parameters.arrays) out_.line("    ATB_ARRAY(", names_.array(id), "),");
     if (parameters.reports) out_.line("    ATB_ARRAY(atb_fault_),");
+    if (!parameters.table.empty()) out_.line("    ATB_ARRAY(atb_table_),");
     for (const Var var : parameters.integers) out_.line("    int64_t ", names_.variable(var), ",");
     std::string last = "    int64_t atb_first_group";
     for (const ArrayId id : parameters.floats) last += ", float " + names_.array(id);
     out_.open(last, ")");
     out_.line("const int64_t atb_group = ATB_GROUP, atb_worker = ATB_WORKER;");
+    for (std::size_t i = 0; i < parameters.table.size(); ++i) {
+      out_.line("const int64_t ", names_.variable(parameters.table[i]),
+                " = ((ATB_GLOBAL const int64_t*)ATB_ADDRESS(atb_table_))[", i, "];");
+    }
     for (const ArrayId id : parameters.arrays) declare_global(id);
     // OpenCL C has shared arrays only at the top of a kernel.
     for (ArrayId id = 0; id < std::ssize(grid_.homes); ++id) {
@@ -316,30 +321,6 @@ class Generator : c::NestWriter {
 };
 
 }  // namespace
-
-Parameters::Parameters(const Grid& grid) {
-  const Routine& routine = grid.routine;
-  Uses uses(Stmt::loop_over({.begin = grid.groups.begin}, LoopKind::kGroups, routine.body));
-  const auto add_size = [&](const Index& size) {
-    for (const Index::Term& term : size.terms()) uses.variables.insert(term.var);
-  };
-  for_each_stmt(routine.body, [&](const Stmt& stmt) {
-    if (stmt.kind != Kind::kCheck) return;
-    reports = true;
-    uses.variables.insert(stmt.var);
-    if (stmt.guards()) add_size(routine.arrays[stmt.target.array].shape[stmt.axis]);
-  });
-  uses.reads.merge(uses.writes);
-  for (const ArrayId id : uses.reads) {
-    std::ranges::for_each(routine.arrays[id].shape, add_size);
-    const Space space = grid.homes[id].space;
-    if (space == Space::kShared || space == Space::kPrivate) continue;
-    (routine.arrays[id].role == Array::Role::kParam ? floats : arrays).push_back(id);
-  }
-  for (const Var var : uses.variables) {
-    if (routine.variables[var].kind != Variable::Kind::kRunning) integers.push_back(var);
-  }
-}
 
 std::string generate(const Grid& grid, const Target& target, const std::string& entry) {
   Names names(grid.routine, "_");

@@ -5,9 +5,8 @@
 #include <algorithm>
 
 #include "compiler/device/form.h"
-#include "compiler/device/program.h"
 #include "core/fail.h"
-#include "expr/text.h"
+#include "runtime/expression_step.h"
 
 namespace atb::compiler::device {
 namespace {
@@ -21,8 +20,6 @@ constexpr std::int64_t kWorkers = 64;
 constexpr std::int64_t kShortRow = 16;
 /// Axes before the last. Shapes with fewer are padded, so that they share one kernel.
 constexpr std::size_t kUsualAxes = 3;
-/// A longer text would swamp the table of steps in explain().
-constexpr std::size_t kMaxNodesShown = 24;
 
 expr::Expr identity() {
   expr::Expr expr;
@@ -57,10 +54,6 @@ class Walk {
     is_dense_ = strides_.back().back() == 1 && std::ranges::all_of(strides_, [](const Dims& each) {
                   return each.back() == 0 || each.back() == 1;
                 });
-  }
-
-  bool fits_in_arguments() const {
-    return (strides_.size() + 1) * (axes_ + 3) * sizeof(std::int64_t) <= kMostParameterBytes;
   }
 
   /// `step` has the tensors, named by their numbers.
@@ -145,9 +138,7 @@ class GenericForms final : public runtime::DeviceForms {
     std::vector<DataType> types;
     types.reserve(inputs.size());
     for (const runtime::Value& input : inputs) types.push_back(input.dtype);
-    const runtime::Value result = output.view(output.shape, core::contiguous_strides(output.shape));
-    const Walk walk(inputs, result);
-    if (!can_compute(builder, expr, types) || !walk.fits_in_arguments()) return false;
+    if (!can_compute(builder, expr, types)) return false;
 
     DeviceStep step(builder, cat("elementwise_", output.dtype));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -155,10 +146,8 @@ class GenericForms final : public runtime::DeviceForms {
       if (inputs[i].present() && inputs[i].size() == output.size()) step.step().in_place |= 1U << i;
     }
     step.write(cat(inputs.size()), output);
-    const std::size_t nodes = expr.nodes().size();
-    step.step().detail = nodes <= kMaxNodesShown ? ": " + expr::to_string(expr)
-                                                 : cat(": an expression of ", nodes, " nodes");
-    walk.add(step, expr);
+    step.step().detail = runtime::detail_of(expr);
+    Walk(inputs, output).add(step, expr);
     return true;
   }
 

@@ -53,13 +53,20 @@ void spread(Grid& grid, const core::DeviceTraits& traits);
 /// Gives each local array that the grid declares a home, and a slot of its own.
 void place(Grid& grid, const core::DeviceTraits& traits);
 
-/// What a grid's entry point takes, in order. The fault record follows the arrays if it `reports`,
-/// and the number of the launch's first group follows the integers.
+/// OpenCL allows a kernel 1024 bytes of parameters.
+inline constexpr std::size_t kMostParameters = 128;
+
+/// What a grid's entry point takes, in order. The fault record and the table, if it has them,
+/// follow the arrays, and the number of the launch's first group follows the integers.
 struct Parameters {
   explicit Parameters(const Grid& grid);
 
+  /// An array counts as two.
+  std::size_t count() const;
+
   std::vector<ArrayId> arrays;
   bool reports = false;
+  std::vector<Var> table;  ///< The integers, in global memory, if there would be too many.
   std::vector<Var> integers;
   std::vector<ArrayId> floats;
 };

@@ -20,7 +20,6 @@ using Role = Array::Role;
 
 /// Groups are launched in batches, so that their scratch takes about this much at most.
 constexpr std::int64_t kScratchBytes = std::int64_t{64} << 20;
-constexpr std::size_t kMostParameters = kMostParameterBytes / sizeof(std::int64_t);
 
 /// Routines that differ only in params or in their owners share their kernels. These are never
 /// released, since a driver may have gone by the time that statics do.
@@ -58,6 +57,7 @@ struct Program::Launch {
   std::int64_t batch = std::numeric_limits<std::int32_t>::max();
   int workers = 1;
   bool reports = false;
+  std::optional<std::size_t> table{};  ///< Its position among the reads.
   std::vector<Address> arrays{};
   std::vector<std::int64_t> integers{};
   std::vector<float> floats{};
@@ -69,6 +69,7 @@ struct Program::Launch {
       addresses[count++] = is_written ? call.write(position) : call.read(position);
     }
     if (reports) addresses[count++] = call.lane().fault.data();
+    if (table) addresses[count++] = call.read(*table);
     std::array<std::int64_t, kMostParameters> numbers;
     std::ranges::copy(integers, numbers.begin());
     for (std::int64_t first = 0; first < groups; first += std::min(batch, groups - first)) {
@@ -122,12 +123,9 @@ void Program::number_checks() {
 }
 
 void Program::find_obstacle(const Kernel& kernel) {
-  const Parameters& all = kernel.parameters;
-  const std::size_t words =
-      2 * (all.arrays.size() + (all.reports ? 1 : 0)) + all.integers.size() + 1 + all.floats.size();
-  if (words > kMostParameters) {
-    obstacle_ = core::cat("its arrays, sizes and params take ", words * sizeof(std::int64_t),
-                          " bytes as arguments, but the most is ", kMostParameterBytes);
+  if (const std::size_t count = kernel.parameters.count(); count > kMostParameters) {
+    obstacle_ = core::cat("its arrays and params take ", count, " arguments, but the most is ",
+                          kMostParameters);
   }
   if (target_.traits.has_doubles) return;
   const Routine& routine = kernel.grid.routine;
@@ -208,6 +206,13 @@ void Program::add(runtime::Builder& builder, std::string_view family, runtime::S
       if (launch.arrays.back().position != next) continue;
       const std::int64_t count = lasts ? 1 : std::min(launch.batch, launch.groups) * copies(id);
       step.writes.push_back(builder.temporary(array.dtype, {count, length_of(array)}, "locals"));
+    }
+    if (!parameters.table.empty()) {
+      std::vector<std::int64_t> table;
+      table.reserve(parameters.table.size());
+      for (const Var var : parameters.table) table.push_back(values[var]);
+      launch.table = step.reads.size();
+      step.reads.push_back(builder.computed(Tensor::from(table), "sizes"));
     }
     for (const Var var : parameters.integers) launch.integers.push_back(values[var]);
     for (const ArrayId id : parameters.floats) launch.floats.push_back(arguments[id].number);

@@ -15,9 +15,6 @@
 
 namespace atb::compiler::device {
 
-/// The least that OpenCL lets a kernel's parameters take.
-inline constexpr std::size_t kMostParameterBytes = 1024;
-
 /// For an input, its position among a step's reads, and for an output, among its writes. For a
 /// param, its number.
 struct Argument {
