@@ -56,11 +56,14 @@ class Builtin : public runtime::Operator {
   P param_;
 };
 
+enum class Runs : std::uint8_t { kOnEveryDevice, kOnTheCpu };
+
 /// Registers `Op`, filling in info.type and info.params from its param struct.
 template <class Op>
-void add_builtin(Registry& registry, OperationInfo info) {
+void add_builtin(Registry& registry, OperationInfo info, Runs runs = Runs::kOnEveryDevice) {
   using P = typename Op::Param;
   info.type = P::kType;
+  if (runs == Runs::kOnEveryDevice) info.devices = {"cpu", "opencl", "cuda"};
   const P defaults;
   for_each_field(defaults, [&](const char* name, const auto& field, auto kind) {
     info.params.push_back({.name = name, .default_value = kind.get(field)});

@@ -55,9 +55,8 @@ std::vector<double> time_steps(const PlanData& plan, const StagedCall& call) {
 
   std::vector<std::vector<double>> samples(plan.steps.size());
   std::vector<double> totals;
-  for (double spent = 0;
-       totals.size() < kLeastRuns || (spent < kEnoughSeconds && totals.size() < kMostRuns);
-       spent += 2 * totals.back()) {
+  double spent = 0;
+  while (totals.size() < kLeastRuns || (spent < kEnoughSeconds && totals.size() < kMostRuns)) {
     const std::vector<StepTime> times = runtime::time_plan(plan, view, workspace, context);
     for (std::size_t i = 0; i < times.size(); ++i) {
       samples[i].push_back(std::max(times[i].end - times[i].start, 1e-9));
@@ -65,6 +64,7 @@ std::vector<double> time_steps(const PlanData& plan, const StagedCall& call) {
     const Clock::time_point start = Clock::now();
     runtime::run_plan(plan, view, workspace, context);
     totals.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    spent += 2 * totals.back();
   }
   std::vector<double> seconds(samples.size());
   std::ranges::transform(samples, seconds.begin(), median);

@@ -143,7 +143,7 @@ std::string summary(const Placement& placement, const std::vector<std::string>& 
   for (std::size_t i = 0; i < names.size(); ++i) {
     text += core::cat(i == 0 ? " (alone, " : ", ", names[i], " ", time(placement.seconds_alone[i]));
   }
-  text += ")";
+  text += ')';
   if (placement.estimated == 0) return text;
   return core::cat(text, "; ", placement.estimated, " times are estimates, for want of a profile");
 }

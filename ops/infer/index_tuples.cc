@@ -185,15 +185,18 @@ class ScatterNd final : public Builtin<ScatterNdParam> {
 void register_index_tuples(Registry& registry) {
   const InputInfo x{.name = "x", .data_types = all_types()};
   const InputInfo indices{.name = "indices", .data_types = index_types()};
-  add_builtin<GatherNd>(registry, {.summary = "Picks elements or slices by tuples of indices.",
-                                   .inputs = {x, indices},
-                                   .outputs = {{.name = "y"}}});
+  add_builtin<GatherNd>(registry,
+                        {.summary = "Picks elements or slices by tuples of indices.",
+                         .inputs = {x, indices},
+                         .outputs = {{.name = "y"}}},
+                        Runs::kOnTheCpu);
   add_builtin<ScatterNd>(
       registry,
       {.summary =
            "Copies a tensor, and replaces the elements or slices that tuples of indices pick.",
        .inputs = {x, indices, {.name = "updates", .data_types = all_types()}},
-       .outputs = {{.name = "y"}}});
+       .outputs = {{.name = "y"}}},
+      Runs::kOnTheCpu);
 }
 
 }  // namespace atb::ops

@@ -83,7 +83,8 @@ void register_quantized_linear(Registry& registry) {
                   {.name = "weight_zero_point", .data_types = bytes, .optional = true},
                   {.name = "scale", .data_types = {DataType::kF32}, .optional = true},
                   {.name = "y_zero_point", .data_types = bytes, .optional = true}},
-       .outputs = {{.name = "y"}}});
+       .outputs = {{.name = "y"}}},
+      Runs::kOnTheCpu);
 }
 
 }  // namespace atb::ops

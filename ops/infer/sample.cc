@@ -134,17 +134,19 @@ void register_sample(Registry& registry) {
   };
   using enum DataType;
   add_builtin<Sample>(
-      registry, {.summary = "Draws a token for each row of logits, with that row's own settings.",
-                 .inputs = {{.name = "logits", .data_types = float_types()},
-                            setting("temperature", kF32),
-                            setting("top_k", kI64),
-                            setting("top_p", kF32),
-                            setting("min_p", kF32),
-                            setting("repetition_penalty", kF32),
-                            setting("seed", kI64),
-                            setting("draw", kI64),
-                            setting("history", kI32)},
-                 .outputs = {{.name = "ids"}}});
+      registry,
+      {.summary = "Draws a token for each row of logits, with that row's own settings.",
+       .inputs = {{.name = "logits", .data_types = float_types()},
+                  setting("temperature", kF32),
+                  setting("top_k", kI64),
+                  setting("top_p", kF32),
+                  setting("min_p", kF32),
+                  setting("repetition_penalty", kF32),
+                  setting("seed", kI64),
+                  setting("draw", kI64),
+                  setting("history", kI32)},
+       .outputs = {{.name = "ids"}}},
+      Runs::kOnTheCpu);
 }
 
 }  // namespace atb::ops

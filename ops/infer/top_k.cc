@@ -76,9 +76,11 @@ class TopK final : public Builtin<TopKParam> {
 
 void register_top_k(Registry& registry) {
   add_builtin<TopK>(
-      registry, {.summary = "The k greatest or least elements along an axis, and their indices.",
-                 .inputs = {{.name = "x", .data_types = float_types()}, list_input("k")},
-                 .outputs = {{.name = "values"}, {.name = "indices"}}});
+      registry,
+      {.summary = "The k greatest or least elements along an axis, and their indices.",
+       .inputs = {{.name = "x", .data_types = float_types()}, list_input("k")},
+       .outputs = {{.name = "values"}, {.name = "indices"}}},
+      Runs::kOnTheCpu);
 }
 
 }  // namespace atb::ops

@@ -73,7 +73,8 @@ void register_window_pool(Registry& registry) {
       registry,
       {.summary = "Takes the maximum or mean of a window that slides over 1 to 3 spatial axes.",
        .inputs = {{.name = "x", .data_types = std::move(types)}},
-       .outputs = {{.name = "y"}}});
+       .outputs = {{.name = "y"}}},
+      Runs::kOnTheCpu);
 }
 
 }  // namespace atb::ops
