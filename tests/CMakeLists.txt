@@ -19,18 +19,31 @@ set_source_files_properties(support/tensors.cc support/layouts.cc support/checks
   support/packed.cc support/reference.cc gemm/trials.cc scheduler/references.cc
   PROPERTIES COMPILE_OPTIONS -O1)
 
+# The table of operator cases. A static library would drop its families, which nothing refers to.
+file(GLOB table CONFIGURE_DEPENDS ops/table.cc ops/cases/*.cc)
+add_library(atb_test_table OBJECT ${table})
+target_link_libraries(atb_test_table PUBLIC atb_test_support)
+
 foreach(folder IN LISTS folders)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(REMOVE_ITEM sources ${table})
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE atb_test_support GTest::gtest_main)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 endforeach()
 
 target_sources(devices_test PRIVATE compiler/random_program.cc compiler/samples.cc)
+target_link_libraries(ops_test PRIVATE atb_test_table)
+target_link_libraries(devices_test PRIVATE atb_test_table)
 
 add_subdirectory(plugin_libraries)
 add_dependencies(plugins_test test_plugins)
 target_compile_definitions(plugins_test PRIVATE ATB_TEST_PLUGINS="${PROJECT_BINARY_DIR}/plugins")
+atb_use_cuda(devices/cuda)
+target_sources(devices_test PRIVATE models/folders.cc models/tiny_bert.cc)
+set_property(SOURCE devices/cuda/stand_in.cc devices/cuda/driver_test.cc PROPERTY COMPILE_DEFINITIONS
+  ATB_TEST_CXX="${CMAKE_CXX_COMPILER}" ATB_TEST_ON_HOST="${CMAKE_CURRENT_SOURCE_DIR}/devices/cuda/on_host.h"
+  ATB_TEST_CUDA_STUB="${ATB_CUDA_INCLUDE_DIR}/../lib64/stubs/libcuda.so")
 target_compile_definitions(compiler_test PRIVATE
   ATB_TEST_CACHE="${PROJECT_BINARY_DIR}/cache" ATB_TEST_CC="${CMAKE_C_COMPILER}")
 set_source_files_properties(graph/file_test.cc graph/onnx_test.cc scheduler/profile_test.cc PROPERTIES

@@ -193,7 +193,8 @@ bool add_cublas_product(Builder& builder, const Product& product, const runtime:
                                   call.write(), has_workspace ? call.write(1) : nullptr});
   };
   builder.add(
-      {.kernel = core::cat("cublaslt_", problem->tf32 ? "tf32" : to_string(a.dtype)),
+      {.kernel = runtime::device_kernel_name(
+           builder, core::cat("cublaslt_", problem->tf32 ? "tf32" : to_string(a.dtype))),
        .detail = fused            ? detail_text(product)
                  : bias.present() ? " + bias"
                                   : "",

@@ -1,10 +1,12 @@
-// What the sanitizers are to overlook in PoCL and its compiler, which are not built for them.
+// What the sanitizers are to overlook in PoCL and CUDA's libraries, which are not built for them.
 // NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): they look these up by name.
 extern "C" {
 
 /// Their caches last until exit.
 const char* __lsan_default_suppressions() {
   return "leak:libpocl\n"
+         "leak:libnvrtc\n"
+         "leak:libcublasLt\n"
          "leak:libLLVM\n"
          "leak:libclang-cpp\n";
 }
