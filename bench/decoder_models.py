@@ -14,7 +14,7 @@ from tools.paths import CACHE
 from tools.shell import Failure, say
 
 # The sizes of Llama 3.2 1B.
-_LLAMA_1B = {
+LLAMA_1B = {
     "hidden_size": 2048,
     "intermediate_size": 8192,
     "num_hidden_layers": 16,
@@ -85,7 +85,7 @@ def _make_random(target: Path) -> None:
     from safetensors.torch import save_file
 
     with torch.device("meta"):
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig.from_dict(dict(_LLAMA_1B)))
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig.from_dict(dict(LLAMA_1B)))
     torch.manual_seed(0)
     tensors = {
         name: (
@@ -94,7 +94,7 @@ def _make_random(target: Path) -> None:
         for name, each in model.named_parameters()
     }
     with new_folder(target) as folder:
-        (folder / "config.json").write_text(json.dumps(_LLAMA_1B))
+        (folder / "config.json").write_text(json.dumps(LLAMA_1B))
         save_file(tensors, folder / "model.safetensors")
 
 

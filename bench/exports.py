@@ -70,7 +70,7 @@ def export(model: str, masked: bool) -> None:
         # ONNX Runtime's optimiser recognises attention only in its spelled-out form.
         eager = load_torch(model, "eager")
         _export_onnx(eager, masked, partial / PLAIN_ONNX)
-        _export_optimised_onnx(eager, masked, partial / OPTIMISED_ONNX)
+        export_optimised_onnx(eager, masked, partial / OPTIMISED_ONNX)
         _export_openvino(load_torch(model, "sdpa"), masked, partial / OPENVINO_IR)
 
 
@@ -100,7 +100,7 @@ def _export_onnx(module: Any, masked: bool, to: Path) -> None:
     )
 
 
-def _export_optimised_onnx(module: Any, masked: bool, to: Path) -> None:
+def export_optimised_onnx(module: Any, masked: bool, to: Path) -> None:
     from onnxruntime.transformers import optimizer
 
     # The optimiser fuses only attention that has a mask, so an unwanted one comes off afterwards.

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterable
 
-from tools import cmake, lint, python_env, suites, system
+from tools import cmake, gpu, lint, python_env, suites, system
 from tools.paths import PYTHON
 from tools.shell import Failure, run, run_steps, say
 
@@ -67,6 +67,9 @@ def main() -> None:
     checks.add_argument("check", nargs="*", type=_one_of(lint.CHECKS), help=", ".join(lint.CHECKS))
     commands.add_parser("format", help="format all C++ and Python in place")
     commands.add_parser("bench", help="compare with ONNX Runtime, OpenVINO, PyTorch and llama.cpp")
+    pack = commands.add_parser("gpu", help="pack the device tests and benchmarks for a GPU machine")
+    pack.add_argument("action", choices=["pack"])
+    pack.add_argument("--python", help="an interpreter of the version that machine has")
 
     if sys.argv[1:2] == ["bench"]:
         return bench(sys.argv[2:])
@@ -80,6 +83,8 @@ def main() -> None:
             check(options.check or lint.CHECKS)
         case "format":
             reformat()
+        case "gpu":
+            gpu.pack(options.python)
 
 
 if __name__ == "__main__":

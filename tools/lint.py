@@ -45,6 +45,6 @@ CHECKS: dict[str, Callable[[], None]] = {
     "ruff": lambda: run(BIN / "ruff", "check"),
     "ruff-format": lambda: run(BIN / "ruff", "format", "--check"),
     "mypy": lambda: run(BIN / "mypy", "--cache-dir", CACHE / "mypy"),
-    "shellcheck": lambda: run("shellcheck", "dev", ".ci/run"),
+    "shellcheck": lambda: run("shellcheck", "dev", ".ci/run", "tools/gpu_run.sh"),
     "clang-tidy": _clang_tidy,
 }
