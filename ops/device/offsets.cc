@@ -38,8 +38,11 @@ Scalar Offsets::begin(const Scalar& sequence) const {
 
 Span Offsets::span(const Scalar& sequence) const {
   const Scalar first = begin(sequence);
-  const Scalar end = begin(sequence + 1);
-  return {first, k_.let(maximum(end - first, 0), "length")};
+  if (!k_.has(name_)) return {first, size("_each")};
+  // Cut to fit, a bad span could make a length or a mask look wrong, and be reported as that.
+  const Scalar end = k_[name_](sequence + 1);
+  const Scalar valid = (first == k_[name_](sequence)) & (first <= end) & (end <= size("_rows"));
+  return {first, k_.let(select(valid, end - first, 0), "length")};
 }
 
 Scalar Offsets::last_where(const std::function<Scalar(const Scalar&, const Scalar&)>& holds) const {
