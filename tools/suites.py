@@ -38,10 +38,16 @@ def _model_folder() -> str:
     return result.stdout.strip()
 
 
-def _ctest(preset: str) -> None:
-    command = ["ctest", "--preset", preset, "--parallel", str(JOBS)]
+def _ctest(preset: str, *options: str, env: dict[str, str] | None = None) -> None:
+    command = ["ctest", "--preset", preset, "--parallel", str(JOBS), *options]
     with subprocess.Popen(
-        command, cwd=ROOT, stdout=subprocess.PIPE, text=True, errors="replace", bufsize=1
+        command,
+        cwd=ROOT,
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        bufsize=1,
     ) as ctest:
         sys.stdout.writelines(line for line in ctest.stdout or () if not _ROUTINE.match(line))
     sys.stdout.flush()
@@ -69,6 +75,12 @@ def _run_examples(folder: Path) -> None:
 def cpp() -> None:
     _dev_build()
     _ctest("dev")
+
+
+def device_cases() -> None:
+    """Every case of the table on each device, which compiles many hundreds of kernels."""
+    _dev_build()
+    _ctest("dev", "-R", "DeviceCases", "--timeout", "3600", env={"ATB_TEST_WHOLE_TABLE": "1"})
 
 
 def examples() -> None:
@@ -136,6 +148,7 @@ QUICK: dict[str, Callable[[], None]] = {
 FULL: dict[str, Callable[[], None]] = {
     **QUICK,
     "models": lambda: _pytest("full"),
+    "device-cases": device_cases,
     "asan": lambda: in_own_build("asan"),
     "tsan": lambda: in_own_build("tsan"),
     "arm": arm,

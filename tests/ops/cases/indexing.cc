@@ -169,7 +169,7 @@ void add_element_gathers(Table& t) {
     t.refuse(plain, {x, from_integers(kI64, {2, 1}, {0, index})}, {std::to_string(index), "[1, 0]"})
         .bad_index = true;
   }
-  t.refuse(plain, {t.random({0}), list({0})}, {"empty"}).bad_index = true;
+  t.refuse(plain, {t.random({0}), list({0})}, {"indices", "empty"}).bad_index = true;
 }
 
 void add_tuples(Table& t) {

@@ -101,6 +101,9 @@ void fill_norms(Table& t) {
   add_both(t, {}, {from_doubles(kF32, {3, 67}, {0}), t.random({67}), t.random({67})});
   add_both(t, {}, {t.random_with({3, 67}, 133, kNan)});
   add_both(t, {}, {t.random_with({3, 67}, 70, kInf)});
+  // The squares overflow in f32, or vanish.
+  add_both(t, {}, {t.random(kF32, {3, 67}, -1e30, 1e30)});
+  add_both(t, {.epsilon = 0}, {t.random(kF32, {3, 67}, -1e-30, 1e-30)});
   // The sum with the residual is past the largest f16, and so are the squares.
   add_both(t, {}, {t.random(kF16, {3, 67}, 0, 60000), {}, {}, t.random(kF16, {3, 67}, 0, 60000)});
 
@@ -139,6 +142,8 @@ void fill_l2_normalize(Table& t) {
     t.add(l2_normalize, {axis}, {from_doubles(kF32, {3, 67}, {0})});
     t.add(l2_normalize, {axis}, {t.random(kF16, {3, 67}, -60000, 60000)});
     t.add(l2_normalize, {axis}, {t.random_with({3, 67}, 133, kNan)});
+    t.add(l2_normalize, {axis}, {t.random(kF32, {3, 67}, -1e30, 1e30)});
+    t.add(l2_normalize, {axis, 0}, {t.random(kF32, {3, 67}, -1e-30, 1e-30)});
     t.add(l2_normalize, {axis, 100}, {t.random({3, 67})});
   }
   t.add(l2_normalize, {}, {t.random({})});
