@@ -66,6 +66,7 @@ void PrintTo(Gpu gpu, std::ostream* out);
 inline auto either_gpu() { return testing::Values(Gpu::kStandIn, Gpu::kReal); }
 
 /// For a test that also runs on "cuda", where there is one.
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest's way to give a fixture a parameter.
 class OnEitherGpu : public StandIn, public testing::WithParamInterface<Gpu> {
  protected:
   void SetUp() override;

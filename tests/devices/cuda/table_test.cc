@@ -90,6 +90,7 @@ class Nvrtc : public StandIn {
   std::optional<Context> context_;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest's way to give a fixture a parameter.
 class NvrtcTable : public Nvrtc, public testing::WithParamInterface<std::string> {};
 
 TEST_P(NvrtcTable, CompilesTheKernels) {
@@ -105,6 +106,7 @@ INSTANTIATE_TEST_SUITE_P(Operators, NvrtcTable, testing::ValuesIn(family_names()
 
 TEST_F(Nvrtc, CompilesGemmGemvAndGatherForEachPackedLayout) {
   std::vector<Tensor> weights;
+  weights.reserve(kFloats.size() + kQuantizedLayouts.size());
   for (const DataType type : kFloats)
     weights.push_back(pack_weight(random_tensor(type, {32, 256}, 1)));
   for (const Layout layout : kQuantizedLayouts) {
