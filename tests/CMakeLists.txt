@@ -6,6 +6,9 @@ file(GLOB support CONFIGURE_DEPENDS support/*.cc)
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cc)
 list(TRANSFORM tests REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
+if(CMAKE_CROSSCOMPILING)
+  list(REMOVE_ITEM folders devices)  # The target has no drivers.
+endif()
 
 add_library(atb_test_options INTERFACE)
 target_link_libraries(atb_test_options INTERFACE atb_private GTest::gmock GTest::gtest)
@@ -32,19 +35,22 @@ foreach(folder IN LISTS folders)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 endforeach()
 
-target_sources(devices_test PRIVATE compiler/random_program.cc compiler/samples.cc)
 target_link_libraries(ops_test PRIVATE atb_test_table)
-target_link_libraries(devices_test PRIVATE atb_test_table)
 
 add_subdirectory(plugin_libraries)
 add_dependencies(plugins_test test_plugins)
 target_compile_definitions(plugins_test PRIVATE ATB_TEST_PLUGINS="${PROJECT_BINARY_DIR}/plugins")
-atb_use_cuda(devices/cuda)
-target_sources(devices_test PRIVATE models/folders.cc models/tiny_bert.cc)
-set_property(SOURCE devices/cuda/stand_in.cc devices/cuda/driver_test.cc PROPERTY COMPILE_DEFINITIONS
-  ATB_TEST_CXX="${CMAKE_CXX_COMPILER}" ATB_TEST_ON_HOST="${CMAKE_CURRENT_SOURCE_DIR}/devices/cuda/on_host.h"
-  ATB_TEST_CUDA_STUB="${ATB_CUDA_INCLUDE_DIR}/../lib64/stubs/libcuda.so")
 target_compile_definitions(compiler_test PRIVATE
   ATB_TEST_CACHE="${PROJECT_BINARY_DIR}/cache" ATB_TEST_CC="${CMAKE_C_COMPILER}")
 set_source_files_properties(graph/file_test.cc graph/onnx_test.cc scheduler/profile_test.cc PROPERTIES
   COMPILE_DEFINITIONS ATB_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+if(TARGET devices_test)
+  target_link_libraries(devices_test PRIVATE atb_test_table)
+  atb_use_cuda(devices/cuda)
+  target_sources(devices_test PRIVATE
+    compiler/random_program.cc compiler/samples.cc models/folders.cc models/tiny_bert.cc)
+  set_property(SOURCE devices/cuda/stand_in.cc devices/cuda/driver_test.cc PROPERTY COMPILE_DEFINITIONS
+    ATB_TEST_CXX="${CMAKE_CXX_COMPILER}" ATB_TEST_ON_HOST="${CMAKE_CURRENT_SOURCE_DIR}/devices/cuda/on_host.h"
+    ATB_TEST_CUDA_STUB="${ATB_CUDA_INCLUDE_DIR}/../lib64/stubs/libcuda.so")
+endif()
