@@ -124,7 +124,7 @@ void add_pooling(Builder& builder, PoolingMode mode, std::string_view name, cons
   step.read_lines("x", source).write("y", y);
   Offsets::pass(step, "offsets", offsets, count, tokens);
   const auto rows = [&](Form& k, const Scalar& sequence) {
-    const Span all = Offsets(k, "offsets").span(sequence);
+    Span all = Offsets(k, "offsets").span(sequence);
     if (!one_row) return all;
     const Scalar one = minimum(all.length, 1);
     return Span{mode == PoolingMode::kLast ? all.begin + all.length - one : all.begin, one};
