@@ -73,11 +73,18 @@ class Block {
     return k_["a"](a_ + (row_ + row) * k_.integer("a_row") + position * k_.integer("a_col"));
   }
 
-  /// In a gated product, each panel of gates is followed by the one that it multiplies.
   Panels::Item b(const Scalar& panel, const Scalar& item) const {
-    const Scalar in_b =
-        form_.gated ? panel / 2 + panel % 2 * (k_.integer("n") / kPanelWidth) : panel;
-    return form_.b.item(k_, b_, panel_ + in_b, item);
+    return form_.b.item(k_, b_, panel_of_b(panel), item);
+  }
+
+  /// Adds the first row times a column of a dense B. The elements of each are adjacent.
+  void add_dot(const Array& sum, const Scalar& panel, const Scalar& lane) const {
+    const Scalar row = k_.let(a_ + row_ * k_.integer("a_row"), "row");
+    const Scalar col =
+        k_.let(b_ + (panel_of_b(panel) * kPanelWidth + lane) * k_.integer("b_col_stride"), "col");
+    for (const Scalar& i : k_.vector(0, k_.integer("k"))) {
+      sum() += k_["a"](row + i) * k_["b"](col + i);
+    }
   }
 
   /// Within a worker: applies the bias and the epilogue, and stores the element. There are two
@@ -106,6 +113,11 @@ class Block {
   }
 
  private:
+  /// In a gated product, each panel of gates is followed by the one that it multiplies.
+  Scalar panel_of_b(const Scalar& panel) const {
+    return panel_ + (form_.gated ? panel / 2 + panel % 2 * (k_.integer("n") / kPanelWidth) : panel);
+  }
+
   /// Takes the group's number apart.
   Scalar next_digit(const Scalar& base) {
     const Scalar number = rest_;
@@ -183,6 +195,42 @@ std::vector<Scalar> row_for_item(Form& k, const ProductForm& form, const Block& 
   return row;
 }
 
+/// Sets parts(half, row of the team, column of the panel) to that row's share of the sum.
+void multiply_row(Form& k, const Team& team, const ProductForm& form, const Block& block,
+                  const Array& parts) {
+  const std::int64_t lanes = kPanelWidth / team.cols;
+  team.for_workers(k, [&](const Scalar& part, const Scalar& col) {
+    const Scalar first_lane = col * lanes;
+    for (const Scalar& half : k.loop(0, form.gated ? 2 : 1, 1, "half")) {
+      const Array sums = k.local("sums", DataType::kF32, {lanes});
+      for (const Scalar& j : k.vector(0, lanes)) sums(j) = 0;
+      for (const Scalar& item : k.loop(part, form.b.items(k.integer("k")), team.rows, "item")) {
+        const std::vector<Scalar> x = row_for_item(k, form, block, item);
+        const Panels::Item values = block.b(half, item);
+        for (std::size_t i = 0; i < x.size(); ++i) {
+          for (const Scalar& j : k.vector(0, lanes)) sums(j) += x[i] * values(first_lane + j, i);
+        }
+      }
+      for (const Scalar& j : k.vector(0, lanes)) parts(half, part, first_lane + j) = sums(j);
+    }
+  });
+}
+
+/// The same for a lone worker and a dense B, whose vectors lie along K if the strides allow.
+void multiply_dense_row(Form& k, const ProductForm& form, const Block& block, const Array& parts) {
+  const Scalar adjacent = (k.integer("a_col") == 1) & (k.integer("b_k_stride") == 1);
+  if (const auto across = k.when(!adjacent)) multiply_row(k, {}, form, block, parts);
+  if (const auto along = k.when(adjacent)) {
+    Team().for_elements(k, form.gated ? 2 : 1, minimum(block.cols_left(), kPanelWidth),
+                        [&](const Scalar& half, const Scalar& lane) {
+                          const Array sum = k.local("dot", DataType::kF32, {});
+                          sum() = 0;
+                          block.add_dot(sum, half, lane);
+                          parts(half, 0, lane) = sum();
+                        });
+  }
+}
+
 }  // namespace
 
 std::string operand_name(std::size_t input) { return core::cat("operand", input); }
@@ -237,42 +285,29 @@ void record_gemm(Form& k, const ProductForm& form) {
 
 void record_gemv(Form& k, const ProductForm& form) {
   const Team& team = tiling_for(k.traits()).gemv_team;
+  const std::int64_t workers = team.rows * team.cols;
   const std::int64_t halves = form.gated ? 2 : 1;
-  const std::int64_t lanes = kPanelWidth / team.cols;
   for (const Scalar& group : k.groups(0, Block::count(k, 1, kPanelWidth))) {
     const Block block(k, form, group, 1, kPanelWidth);
     const Array parts = k.local("parts", DataType::kF32, {halves, team.rows, kPanelWidth});
-    team.for_workers(k, [&](const Scalar& part, const Scalar& col) {
-      const Scalar first_lane = col * lanes;
-      for (const Scalar& half : k.loop(0, halves, 1, "half")) {
-        const Array sums = k.local("sums", DataType::kF32, {lanes});
-        for (const Scalar& j : k.vector(0, lanes)) sums(j) = 0;
-        for (const Scalar& item : k.loop(part, form.b.items(k.integer("k")), team.rows, "item")) {
-          const std::vector<Scalar> x = row_for_item(k, form, block, item);
-          const Panels::Item values = block.b(half, item);
-          for (std::size_t i = 0; i < x.size(); ++i) {
-            for (const Scalar& j : k.vector(0, lanes)) sums(j) += x[i] * values(first_lane + j, i);
-          }
-        }
-        for (const Scalar& j : k.vector(0, lanes)) parts(half, part, first_lane + j) = sums(j);
-      }
-    });
+    if (workers == 1 && form.b.is_dense()) {
+      multiply_dense_row(k, form, block, parts);
+    } else {
+      multiply_row(k, team, form, block, parts);
+    }
 
-    const Team finishers{1, std::min(team.rows * team.cols, kPanelWidth)};
-    finishers.for_elements(k, 1, minimum(block.cols_left(), kPanelWidth),
-                           [&](const Scalar& row, const Scalar& col) {
-                             std::vector<Scalar> sums;
-                             for (std::int64_t half = 0; half < halves; ++half) {
-                               const Array total = k.local("total", DataType::kF32, {});
-                               total() = parts(half, 0, col);
-                               if (team.rows > 1) {
-                                 for (const Scalar& part : k.loop(1, team.rows))
-                                   total() += parts(half, part, col);
-                               }
-                               sums.push_back(total());
-                             }
-                             block.finish(row, col, sums);
-                           });
+    const auto finish = [&](const Scalar& row, const Scalar& col) {
+      std::vector<Scalar> sums;
+      for (std::int64_t half = 0; half < halves; ++half) {
+        const Array total = k.local("total", DataType::kF32, {});
+        total() = parts(half, 0, col);
+        for (const Scalar& part : k.loop(1, team.rows)) total() += parts(half, part, col);
+        sums.push_back(total());
+      }
+      block.finish(row, col, sums);
+    };
+    const Team finishers{1, std::min(workers, kPanelWidth)};
+    finishers.for_elements(k, 1, minimum(block.cols_left(), kPanelWidth), finish);
   }
 }
 

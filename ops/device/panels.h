@@ -30,6 +30,7 @@ class Panels {
   /// For a kernel's name: "bf16", "int4_groups".
   static std::string name_of(const Value& b);
 
+  bool is_dense() const { return source_ == Source::kDense; }
   /// True if items come in runs of 32 elements, the last of which is padded with zeros.
   bool has_runs() const { return kind_ >= core::WeightKind::kBytes; }
 

@@ -195,6 +195,9 @@ TEST(DeviceGemm, MultipliesTheHalvesOfAGatedProduct) {
       }
       EXPECT_TRUE(
           matches(run_on(context, *operation, {x, weight, bias}, family_for(rows)), expected));
+      if (rows > 3) continue;
+      EXPECT_TRUE(
+          matches(run_on(context, *operation, {x, unpacked(weight), bias}, "gemv_f32"), expected));
     }
   }
 }
