@@ -35,8 +35,11 @@ void run(const Interpreter& interpreter, const BoundRoutine& bound, const runtim
 /// Returns false, having added no step, if the device cannot run it.
 bool add_on_device(runtime::Builder& builder, const BoundRoutine& bound, const Sizes& sizes,
                    const runtime::Step& step) {
-  const device::Program& program =
-      bound.programs->get(builder, "", [&](const device::Target&) { return *bound.routine; });
+  const device::Program& program = bound.programs->get(builder, "", [&](device::Target& target) {
+    // One core runs all of a group anyway, and PoCL 3.1 miscompiles some nests of barriers.
+    if (target.traits.is_cpu) target.traits.max_workers = 1;
+    return *bound.routine;
+  });
   if (!program.obstacle().empty()) {
     builder.note(core::cat("not compiled for the device: ", program.obstacle()));
     return false;

@@ -212,6 +212,7 @@ class Generator : c::NestWriter {
 
   std::string text_of(const Compute& value, const c::Style& style, const std::string& passed = "") {
     std::vector<std::string> operands;
+    operands.reserve(value.operands.size());
     for (const Access& operand : value.operands) {
       operands.push_back(operand.array == kNoArray ? wrapping(operand.at[0])
                          : passed.empty() ? element_of(operand)

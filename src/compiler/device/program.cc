@@ -229,13 +229,14 @@ void Program::add(runtime::Builder& builder, std::string_view family, runtime::S
 }
 
 const Program& Programs::get(const runtime::Builder& builder, const std::string& key,
-                             const std::function<Routine(const Target&)>& write) {
+                             const std::function<Routine(Target&)>& write) {
   const core::Accelerator& accelerator = runtime::accelerator_of(builder);
   const std::scoped_lock lock(mutex_);
   std::map<std::string, Program>& programs = programs_[&accelerator];
   if (const auto found = programs.find(key); found != programs.end()) return found->second;
-  const Target target{accelerator.device().type, accelerator.traits()};
-  return programs.try_emplace(key, write(target), target).first->second;
+  Target target{accelerator.device().type, accelerator.traits()};
+  Routine routine = write(target);
+  return programs.try_emplace(key, std::move(routine), std::move(target)).first->second;
 }
 
 }  // namespace atb::compiler::device

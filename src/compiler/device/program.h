@@ -66,9 +66,10 @@ class Program {
 /// Programs by their device and a key. Threads may share it.
 class Programs {
  public:
-  /// For the Builder's device. It calls `write` only if it has no such program yet.
+  /// For the Builder's device. It calls `write` only if it has no such program yet, and that may
+  /// lower the target's limits.
   const Program& get(const runtime::Builder& builder, const std::string& key,
-                     const std::function<Routine(const Target&)>& write);
+                     const std::function<Routine(Target&)>& write);
 
  private:
   std::mutex mutex_;
