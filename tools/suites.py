@@ -80,7 +80,7 @@ def cpp() -> None:
 def device_cases() -> None:
     """Every case of the table on each device, which compiles many hundreds of kernels."""
     _dev_build()
-    _ctest("dev", "-R", "DeviceCases", "--timeout", "3600", env={"ATB_TEST_WHOLE_TABLE": "1"})
+    _ctest("dev", "-R", "DeviceCases|Nvrtc", "--timeout", "3600", env={"ATB_TEST_WHOLE_TABLE": "1"})
 
 
 def examples() -> None:
