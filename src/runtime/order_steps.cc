@@ -50,9 +50,8 @@ Order by_priority(const std::vector<PlannedStep>& steps, const Needs& needs) {
 Order with_devices_first(const std::vector<PlannedStep>& steps, const Needs& needs,
                          const Order& order) {
   std::array<Order, core::kMaxBackEnds> queues;
-  for (auto at = order.rbegin(); at != order.rend(); ++at) {
-    queues[steps[*at].back_end].push_back(*at);
-  }
+  for (const std::size_t i : order) queues[steps[i].back_end].push_back(i);
+  for (Order& queue : queues) std::ranges::reverse(queue);
   Order result;
   std::vector<bool> started(steps.size());
   const auto start_next = [&](Order& queue) {

@@ -89,7 +89,8 @@ class Planner {
   std::int64_t counted(std::size_t back_end, std::int64_t bytes) {
     // cuBLASLt wants 256, and OpenCL devices load vectors fastest from 128.
     bytes = core::round_up(bytes, back_end == core::kHost ? std::int64_t{Buffer::kAlignment} : 256);
-    if ((workspaces_[back_end].unshared_bytes += bytes) > kMaxTotalBytes) {
+    workspaces_[back_end].unshared_bytes += bytes;
+    if (workspaces_[back_end].unshared_bytes > kMaxTotalBytes) {
       core::fail(ErrorCode::kLimitExceeded, "the intermediate tensors add up to over 2^62 bytes");
     }
     return bytes;
