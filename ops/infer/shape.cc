@@ -72,7 +72,8 @@ void register_shape(Registry& registry) {
   const InputInfo x{.name = "x", .data_types = all_types()};
   add_builtin<Shape>(
       registry,
-      {.summary = "The sizes of a tensor's axes.", .inputs = {x}, .outputs = {{.name = "y"}}});
+      {.summary = "The sizes of a tensor's axes.", .inputs = {x}, .outputs = {{.name = "y"}}},
+      Runs::kOnTheCpu);
   add_builtin<Expect>(registry,
                       {.summary = "Refuses a tensor of another type or shape.", .inputs = {x}});
 }
