@@ -85,6 +85,7 @@ class SimulatedAccelerator final : public core::Accelerator {
 };
 
 class NoForms final : public runtime::DeviceForms {
+ public:
   bool add_expression(runtime::Builder&, const expr::Expr&, runtime::Values,
                       const runtime::Value&) const override {
     return false;
@@ -101,6 +102,7 @@ void move_to_device(runtime::PlannedStep& planned, std::size_t back_end) {
   step.run = [run = step.run, reads = step.reads.size(), writes = step.writes.size(),
               scratch_bytes = std::exchange(step.scratch_bytes, 0)](const runtime::Call& call) {
     std::vector<runtime::Address> at;
+    at.reserve(reads + writes);
     for (std::size_t i = 0; i < reads + writes; ++i) {
       at.push_back(
           {.fixed = i < reads ? const_cast<std::byte*>(call.read(i)) : call.write(i - reads)});
