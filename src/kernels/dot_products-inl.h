@@ -68,6 +68,13 @@ struct Extended : X86<RowForm::kBytes> {
 };
 
 #if HWY_TARGET == HWY_AVX3
+/// For weights with scales. Storing 24 totals after each span costs more than the loads that a
+/// tile of half the width adds.
+struct Scaled : Extended {
+  static constexpr int kSums = 12;
+  static constexpr bool kHoldsTotals = true;
+};
+
 struct Bf16 : X86<RowForm::kBf16> {
   static HWY_INLINE void add(Sum& sum, Lanes weights, Lanes a) {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(a));

@@ -5,6 +5,7 @@
 //   kLanes, kSums   Lanes of 32 bits in a vector, and how many Sums fit in registers.
 //   kForm           The RowForm that it multiplies.
 //   kSigned         It needs signed weights, so their offset is taken out as they are loaded.
+//   kHoldsTotals    As many totals fit beside the Sums, so that no scale's end goes to memory.
 //   Sum             What start(lanes) makes, add(sum, weights, a) adds to and total(sum) ends.
 //   fma(a, b, c)    Of floats.
 //   from_bf16(at)   Loads a bf16 into the high half of each lane.
@@ -44,6 +45,7 @@ struct PlainSums {
   static constexpr int kSums = kSumCount;
   static constexpr RowForm kForm = kRowForm;
   static constexpr bool kSigned = false;
+  static constexpr bool kHoldsTotals = false;
   using Lanes = Vector<std::uint32_t, kLanes>;
   using Reals = Vector<float, kLanes>;
   using Sum = Lanes;
@@ -144,8 +146,8 @@ void unpack_bf16(const std::byte* body, std::int64_t depth, std::byte* to) {
   }
 }
 
-/// kRows rows by kPanels panels. Sums are in registers, and are added to the totals in memory
-/// wherever a scale ends.
+/// kRows rows by kPanels panels. Sums are in registers, and are added to the totals wherever a
+/// scale ends.
 template <class Dot, WeightKind kKind, Source kSource, int kRows, int kPanels>
 class Tile {
  public:
@@ -212,8 +214,10 @@ class Tile {
       for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = Lanes{};
       return;
     }
+#pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       const std::int64_t col = at.col(v * Dot::kLanes);
+#pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         totals[r][v] = load_bytes<Lanes>(s.c + r * s.c_row_bytes + 4 * col, 4 * (s.cols - col));
       }
@@ -325,7 +329,7 @@ class Tile {
     multiply_run(sums, in);
     if (kRuns == 2) multiply_run(sums, in);
     // Or else the compiler would try to hold these in registers too.
-    asm volatile("" : "+r"(totals));
+    if (!Dot::kHoldsTotals) asm volatile("" : "+r"(totals));
     in.a.pin();
     Reals of_weights[kVectors] = {};
 #pragma GCC unroll 16
@@ -347,6 +351,7 @@ class Tile {
 
   static HWY_INLINE void end(const GemmStrip& s, TilePanels at, Totals totals) {
     const std::int64_t c_row_bytes = s.c_row_bytes;
+#pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       const std::int64_t col = at.col(v * Dot::kLanes);
       const std::int64_t bytes = 4 * (s.cols - col);
@@ -432,14 +437,15 @@ constexpr MicroKernel staged(core::Isa isa, float cycles) {
   return kernel;
 }
 
-/// The rows of one instruction set. `Exact` takes any bytes, and `Short` may sum a run in 16 bits.
-template <class Exact, class Short = Exact>
+/// The rows of one instruction set. `Exact` and `Grouped` take any bytes, and `Short` may sum a run
+/// in 16 bits.
+template <class Exact, class Short = Exact, class Grouped = Exact>
 constexpr auto integer_kernels(core::Isa isa, float cycles) {
   using enum WeightKind;
   const std::array rows{
       in_place<Exact, kBytes, 1>(isa, cycles),      in_place<Exact, kBytes>(isa, cycles),
       in_place<Short, kInt8, 1>(isa, cycles),       in_place<Short, kInt8>(isa, cycles),
-      in_place<Exact, kInt8Groups, 1>(isa, cycles), in_place<Exact, kInt8Groups>(isa, cycles),
+      in_place<Grouped, kInt8Groups, 1>(isa, cycles), in_place<Grouped, kInt8Groups>(isa, cycles),
       in_place<Short, kInt4Groups, 1>(isa, cycles), in_place<Short, kInt4Groups>(isa, cycles),
       staged<Short, kInt4Groups>(isa, cycles)};
   if constexpr (Exact::kForm == RowForm::kWords) {

@@ -78,7 +78,7 @@ float largest_magnitude(const float* x, std::int64_t count) {
   for (std::int64_t i = 0; i < count; i += 8) {
     most = larger(most, as<Words8>(magnitudes(load_bytes<Floats8>(x + i, 4 * (count - i)))));
   }
-  return largest(most);
+  return largest(most)[0];
 }
 
 std::int64_t find_unfit_row(const PanelSource& source) {
@@ -219,7 +219,7 @@ void pack_bounded_row(const PanelSource& source, const PackedFormat& format, std
   for (chunks.restart(); chunks.next();) {
     for (std::int64_t k = 0; k < chunks.count; k += core::kSpanLength) {
       norm =
-          std::max(norm, larger_norm(load_span(chunks.row(0) + k, chunks.count - k), 127 / most));
+          std::max(norm, larger_norm(load_span(chunks.row(0) + k, chunks.count - k), 127 / most)[0]);
     }
   }
   const float unclipped = most / 127;

@@ -12,10 +12,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "kernels/simd.h"
 
@@ -48,12 +48,17 @@ HWY_INLINE void store(V value, void* to) {
   std::memcpy(to, &value, sizeof(V));
 }
 
+/// Inlined, a copy of unknown length is a hundred instructions.
+[[gnu::cold]] HWY_NOINLINE inline void copy_part(void* to, const void* from, std::int64_t bytes) {
+  if (bytes > 0) std::memcpy(to, from, static_cast<std::size_t>(bytes));
+}
+
 /// No more than `bytes`, which may be negative, and then zeros.
 template <class V>
 HWY_INLINE V load_bytes(const void* from, std::int64_t bytes) {
   if (bytes >= std::int64_t{sizeof(V)}) return load<V>(from);
   std::byte part[sizeof(V)] = {};
-  if (bytes > 0) std::memcpy(part, from, static_cast<std::size_t>(bytes));
+  copy_part(part, from, bytes);
   return load<V>(part);
 }
 template <class V>
@@ -61,7 +66,7 @@ HWY_INLINE void store_bytes(V value, void* to, std::int64_t bytes) {
   if (bytes >= std::int64_t{sizeof(V)}) return store(value, to);
   std::byte part[sizeof(V)];
   store(value, part);
-  if (bytes > 0) std::memcpy(to, part, static_cast<std::size_t>(bytes));
+  copy_part(to, part, bytes);
 }
 
 template <class V>
@@ -85,22 +90,59 @@ inline constexpr float kRounder = 0x1.8p23F;
 /// inverse leaves the range of normal floats.
 inline constexpr float kTiny = 0x1p-100F;
 
-HWY_INLINE Floats8 magnitudes(Floats8 x) { return as<Floats8>(as<Words8>(x) & 0x7FFFFFFFU); }
+// The functions below take vectors of one or two *eights*, and treat each eight by itself.
 
-/// The greatest of eight magnitudes. As integers, NaNs are greater than all else.
-HWY_INLINE float largest(Words8 x) {
-  x = larger(x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3));
-  x = larger(x, __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5));
-  return as<float>(larger(x, __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6))[0]);
+template <class V>
+inline constexpr int kLanesOf = sizeof(V) / 4;
+template <class V>
+using WordsLike = Vector<std::uint32_t, kLanesOf<V>>;
+
+/// Lane i is lane kSource(i) of the lanes of `a` followed by those of `b`.
+template <auto kSource, int kCount, class V>
+HWY_INLINE auto pick(V a, V b) {
+  return [a, b]<int... kI>(std::integer_sequence<int, kI...>) HWY_ATTR {
+    return __builtin_shufflevector(a, b, kSource(kI)...);
+  }(std::make_integer_sequence<int, kCount>());
+}
+
+/// With each lane in the place of the one whose number differs in `kBit`.
+template <int kBit, class V>
+HWY_INLINE V swapped(V x) {
+  return pick<[](int i) { return i ^ kBit; }, kLanesOf<V>>(x, x);
+}
+
+template <class Reals>
+HWY_INLINE Reals magnitudes(Reals x) {
+  return as<Reals>(as<WordsLike<Reals>>(x) & 0x7FFFFFFFU);
+}
+
+/// The greatest of eight magnitudes, in each lane. As integers, NaNs are greater than all else.
+template <class Words>
+HWY_INLINE auto largest(Words x) {
+  x = larger(x, swapped<4>(x));
+  x = larger(x, swapped<2>(x));
+  return as<Vector<float, kLanesOf<Words>>>(larger(x, swapped<1>(x)));
 }
 
 /// The sum of a's lanes in the even lanes, and of b's in the odd ones.
 template <class V>
 HWY_INLINE V sums_of_two(V a, V b) {
-  V x = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13) +
-        __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
-  x += __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3);
-  return x + __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5);
+  constexpr int kCount = kLanesOf<V>;
+  V x = pick<[](int i) { return i % 2 * kCount + i / 4 * 4 + i % 4 / 2; }, kCount>(a, b) +
+        pick<[](int i) { return i % 2 * kCount + i / 4 * 4 + i % 4 / 2 + 2; }, kCount>(a, b);
+  x += swapped<4>(x);
+  return x + swapped<2>(x);
+}
+
+template <class Reals>
+HWY_INLINE Reals square_roots(Reals x) {
+  const hn::CappedTag<float, kLanesOf<Reals>> d;
+  auto lanes = as<std::array<float, kLanesOf<Reals>>>(x);
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < lanes.size(); i += hn::MaxLanes(d)) {
+    hn::StoreU(hn::Sqrt(hn::LoadU(d, &lanes[i])), d, &lanes[i]);
+  }
+  return as<Reals>(lanes);
 }
 
 /// 32 consecutive elements.
@@ -141,33 +183,36 @@ HWY_INLINE Run<Words8> load_run(const std::byte* x, std::int64_t count, std::byt
 }
 
 /// Two runs.
-using Span = std::array<Run<Floats8>, 2>;
+template <class V>
+using Span = std::array<Run<V>, 2>;
 
 /// `count` > 0 floats, or the first 64 of them, and then zeros.
-HWY_INLINE Span load_span(const float* x, std::int64_t count) {
+HWY_INLINE Span<Floats8> load_span(const float* x, std::int64_t count) {
   return {load_run(x, count), count > 32
                                   ? load_run(x + 32, count - 32)
                                   : Run<Floats8>{Floats8{}, Floats8{}, Floats8{}, Floats8{}}};
 }
 
 /// Of x·factor: the norm of its runs' first halves or of their second halves, whichever is larger.
-HWY_INLINE float larger_norm(const Span& x, float factor) {
-  const auto squares = [factor](Floats8 a, Floats8 b) HWY_ATTR {
+template <class Reals, class Factor>
+HWY_INLINE Reals larger_norm(const Span<Reals>& x, Factor factor) {
+  const auto squares = [factor](Reals a, Reals b) HWY_ATTR {
     return (a * factor) * (a * factor) + (b * factor) * (b * factor);
   };
-  const Floats8 sums = sums_of_two(squares(x[0].a, x[0].b) + squares(x[1].a, x[1].b),
-                                   squares(x[0].c, x[0].d) + squares(x[1].c, x[1].d));
-  return std::sqrt(std::max(sums[0], sums[1]));
+  const Reals sums = sums_of_two(squares(x[0].a, x[0].b) + squares(x[1].a, x[1].b),
+                                 squares(x[0].c, x[0].d) + squares(x[1].c, x[1].d));
+  return square_roots(larger(sums, swapped<1>(sums)));
 }
 
 /// The nearest integers to floats below 2^22.
 template <class Reals>
 HWY_INLINE auto rounded(Reals x) {
-  return as<Vector<std::uint32_t, sizeof(Reals) / 4>>(x + kRounder) - as<std::uint32_t>(kRounder);
+  return as<WordsLike<Reals>>(x + kRounder) - as<std::uint32_t>(kRounder);
 }
 
 /// The low byte of each element, in the order of a packed run.
-HWY_INLINE Words8 interleave(const Run<Words8>& x) {
+template <class Words>
+HWY_INLINE Words interleave(const Run<Words>& x) {
   return (x.a & 0xFFU) | (x.b & 0xFFU) << 8U | (x.c & 0xFFU) << 16U | x.d << 24U;
 }
 

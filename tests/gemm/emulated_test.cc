@@ -82,6 +82,11 @@ struct Emulated : dot::PlainSums<kWidth, kWidth == 16 ? 24 : 12, kRowForm> {
   }
 };
 
+struct Scaled : Emulated<16, RowForm::kBytes, vpdpbusd> {
+  static constexpr int kSums = 12;
+  static constexpr bool kHoldsTotals = true;
+};
+
 std::vector<MicroKernel> emulated_kernels(Isa isa) {
   using enum RowForm;
   const auto listed = [](const auto& rows) { return std::vector(rows.begin(), rows.end()); };
@@ -92,7 +97,7 @@ std::vector<MicroKernel> emulated_kernels(Isa isa) {
       return listed(dot::integer_kernels<Emulated<16, kWords, vpmaddwd_vpaddd>,
                                          Emulated<16, kHalfBytes, vpmaddubsw_vpaddw>>(isa, 1));
     case Isa::kAvx512Vnni:
-      return listed(dot::integer_kernels<Emulated<16, kBytes, vpdpbusd>>(isa, 1));
+      return listed(dot::integer_kernels<Emulated<16, kBytes, vpdpbusd>, Scaled, Scaled>(isa, 1));
     default:
       return listed(dot::bf16_kernels<Emulated<16, kBf16, vdpbf16ps>>(isa));
   }
