@@ -53,14 +53,16 @@ Instruction::Instruction(const Routine& routine, const Stmt& stmt, std::span<con
   const bool joins = stmt.combine && !stmt.reduces() && !stmt.is_matrix();
   const Compute value =
       joins ? Compute::apply(*stmt.combine, Compute::of(stmt.target), stmt.value) : stmt.value;
+  const auto is_streamed = [&](const Access& access, Array::Role role) {
+    return access.array != kNoArray && routine.arrays[access.array].role == role &&
+           core::element_count(shapes[access.array]) > kCachedSize;
+  };
   std::vector<expr::Operand> operands;
   for (const Access& access : value.operands) {
     const Place& place = operands_.emplace_back(place_of(access, shapes));
     const bool counts = access.array == kNoArray && place.strides != Counts{};
     counters_ += counts ? 1 : 0;
-    if (access.array != kNoArray && routine.arrays[access.array].role == Array::Role::kInput &&
-        core::element_count(shapes[access.array]) > kCachedSize &&
-        operands.size() < expr::kMaxInputs) {
+    if (is_streamed(access, Array::Role::kInput) && operands.size() < expr::kMaxInputs) {
       streamed_ |= 1U << operands.size();
     }
     operands.push_back(
@@ -79,6 +81,9 @@ Instruction::Instruction(const Routine& routine, const Stmt& stmt, std::span<con
     if (value.expr[value.expr.result()].op == Op::kInput && operands[0].col_stride == 1) return;
   } else {
     direct_ = counters_ == 0 && (stmt.ranges.empty() || target_.col_stride() == 1);
+    if (direct_ && stmt.kind == Kind::kStore && is_streamed(stmt.target, Array::Role::kOutput)) {
+      streamed_ |= expr::Program::kOutputContinued;
+    }
   }
   program_.emplace(value.expr, operands, isa);
 }
@@ -177,7 +182,7 @@ void Instruction::store_piece(const Frame& frame, const Piece& piece) const {
   }
   alignas(64) std::array<std::byte, kPieceSize * sizeof(std::int64_t)> buffer;
   const std::int64_t row_bytes = piece.cols * target_.bytes;
-  program_->run(tiles.data(), {buffer.data(), row_bytes}, piece.rows, piece.cols);
+  program_->run(tiles.data(), {buffer.data(), row_bytes}, piece.rows, piece.cols, streamed_);
   if (merge_) return fold({buffer.data(), row_bytes}, to, piece);
   kernels::copy_kernel(isa_, static_cast<std::size_t>(target_.bytes))({
       .from = buffer.data(),

@@ -64,7 +64,8 @@ class Instruction {
   std::optional<expr::Program> program_;  ///< None if a reduction reads its terms where they lie.
   bool direct_ = false;                   ///< It needs no buffer, so one call takes any size.
   std::int64_t counters_ = 0;             ///< How many operands are integers that vary.
-  std::uint32_t streamed_ = 0;  ///< A bit for each operand in an input too large for the caches.
+  /// As Program::run takes it: the operands and the target that are too large for the caches.
+  std::uint32_t streamed_ = 0;
   std::optional<expr::Program> merge_;  ///< Joins the results of a reduction to its target.
   kernels::ReduceKernel reduce_ = nullptr;
   kernels::IntegerReduceKernel reduce_integers_ = nullptr;

@@ -5,6 +5,7 @@
 // like any other.
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "core/fail.h"
 #include "core/shapes.h"
@@ -64,6 +65,9 @@ class Program::Compiler {
   struct Held {
     Slot slot = 0;
     DataType type = DataType::kNone;
+    /// A constant, or an input with one element in each row, that is not yet spread along the row.
+    bool is_scalar = false;
+    std::uint64_t literal = 0;
   };
 
   /// The caller owns one share of the result.
@@ -91,43 +95,46 @@ class Program::Compiler {
 
   Held read_input(Slot index) {
     const Operand& input = inputs_[index];
-    const std::int64_t bytes = core::element_bytes(input.dtype);
     program_.inputs_read_ |= 1U << index;
-    program_.col_bytes_[index] = input.col_stride * bytes;
-    if (input.col_stride == 1) return {index, input.dtype};
-    if (repeated_[index] != 0) return share({repeated_[index], input.dtype});
-
-    const Instruction gather{.gather = kernels::copy_kernel(isa_, static_cast<std::size_t>(bytes)),
-                             .args = {index, index, index}};
-    if (input.col_stride != 0) {
-      transposed_ = true;
-      return emit(gather, input.dtype, free_register());
-    }
-    // This is filled once for a whole row of tiles, so nothing else may ever use its register.
-    repeated_[index] = end_++;
-    return share(emit(gather, input.dtype, repeated_[index]));
+    program_.col_bytes_[index] = input.col_stride * core::element_bytes(input.dtype);
+    const Held value{index, input.dtype, input.col_stride == 0};
+    if (input.col_stride == 1 || value.is_scalar) return value;
+    transposed_ = true;
+    return gather(value, free_register());
   }
 
-  Held constant(double value, DataType type) {
-    if (core::is_float(type)) type = DataType::kF32;
-    Instruction fill{.gather = kernels::copy_kernel(isa_, size_of(type)),
-                     .args = {kLiteral, kLiteral, kLiteral}};
-    kernels::convert_kernel(isa_, DataType::kF64, type)(
+  Held gather(Held input, Slot result) {
+    return emit({.gather = kernels::copy_kernel(isa_, size_of(input.type)),
+                 .args = {input.slot, input.slot, input.slot},
+                 .literal = input.literal},
+                input.type, result);
+  }
+
+  Held constant(double value, DataType type) const {
+    Held held{kLiteral, core::is_float(type) ? DataType::kF32 : type, true};
+    kernels::convert_kernel(isa_, DataType::kF64, held.type)(
         {reinterpret_cast<const std::byte*>(&value), 0},
-        {reinterpret_cast<std::byte*>(&fill.literal), 0}, 1, 1);
+        {reinterpret_cast<std::byte*>(&held.literal), 0}, 1, 1);
+    return held;
+  }
+
+  /// The value with all its elements. The caller gets no share of it.
+  Held spread(Held value) {
+    if (!value.is_scalar) return value;
     for (const Instruction& earlier : program_.instructions_) {
-      if (earlier.args == fill.args && earlier.gather == fill.gather &&
-          earlier.literal == fill.literal) {
-        return share({earlier.result, type});
+      if (earlier.gather != nullptr && earlier.args[0] == value.slot &&
+          earlier.result_bytes == size_of(value.type) && earlier.literal == value.literal) {
+        return {earlier.result, value.type};
       }
     }
-    // Like an input with stride 0, it keeps its register.
-    return share(emit(fill, type, end_++));
+    // This is filled once for a whole row of tiles, so nothing else may ever use its register.
+    return gather(value, end_++);
   }
 
   Held apply(const Node& node) {
     const std::span<const Id> args = args_of(node);
     const DataType type = computing_type(args.back());
+    if (const std::optional<Held> result = apply_with_scalar(node)) return *result;
     const DataType truth = type == DataType::kF32 ? type : DataType::kBool;
     std::array<Slot, 3> slots{};
     for (std::size_t i = 0; i < args.size(); ++i) {
@@ -135,6 +142,25 @@ class Program::Compiler {
     }
     std::fill(slots.begin() + args.size(), slots.end(), slots[0]);
     return compute(node.op, type, slots, info_of(node.op).gives_bool ? truth : type);
+  }
+
+  /// Spreading a scalar would take as long as the arithmetic does.
+  std::optional<Held> apply_with_scalar(const Node& node) {
+    const auto kernel = info_of(node.op).with_scalar;
+    if (kernel == nullptr) return {};
+    const auto fits = [&](Id id) {
+      return values_[id].is_scalar && values_[id].type == DataType::kF32;
+    };
+    Id first = node.args[0];
+    Id second = node.args[1];
+    if (!fits(second) && (node.op == Op::kAdd || node.op == Op::kMul)) std::swap(first, second);
+    if (!fits(second)) return {};
+    const Held scalar = values_[second];
+    const Slot slot = slot_as(first, DataType::kF32);
+    return emit({.compute = kernels::float_kernels(isa_).*kernel,
+                 .args = {slot, scalar.slot, slot},
+                 .literal = scalar.literal},
+                DataType::kF32, free_register());
   }
 
   Held clip(const Node& node) {
@@ -170,6 +196,7 @@ class Program::Compiler {
   }
 
   Held held_as(Held value, DataType type) {
+    value = spread(value);
     return value.type == type ? share(value) : convert(value, type, free_register());
   }
 
@@ -183,6 +210,7 @@ class Program::Compiler {
   }
 
   void store(Held value, DataType type) {
+    value = spread(value);
     // Since only what the result needs was evaluated, a computed result came last.
     auto& instructions = program_.instructions_;
     if (value.type == type && value.slot >= kFirstRegister &&
@@ -217,12 +245,11 @@ class Program::Compiler {
   void release(Held value) { --shares_[value.slot]; }
 
   void choose_tiles() {
-    if (end_ == kFirstRegister) return;
     std::int64_t widest = 1;
     for (const Instruction& instruction : program_.instructions_) {
       widest = std::max<std::int64_t>(widest, instruction.result_bytes);
     }
-    const std::int64_t fits = kRegisterFileBytes / ((end_ - kFirstRegister) * widest);
+    const std::int64_t fits = kRegisterFileBytes / (std::max(end_ - kFirstRegister, 1) * widest);
     const std::int64_t size = std::min(kTileSize, fits / kTileMultiple * kTileMultiple);
     program_.register_bytes_ = size * widest;
     program_.tile_size_ = size;
@@ -241,7 +268,6 @@ class Program::Compiler {
   std::array<std::int16_t, kMaxNodes> uses_{};  ///< By nodes not yet evaluated.
   std::array<Held, kMaxNodes> values_{};
   std::array<std::int16_t, kMaxSlots> shares_{};  ///< How many values lie in each slot.
-  std::array<Slot, kMaxInputs> repeated_{};       ///< The register of an input with stride 0.
   Slot end_ = kFirstRegister;
   bool transposed_ = false;
 };

@@ -23,6 +23,8 @@ struct OpInfo {
   kernels::ElementwiseKernel kernels::ElementwiseKernels::* kernel = nullptr;
   /// Otherwise the result has its arguments' type.
   bool gives_bool = false;
+  /// For f32, if not null: the same with a second argument that is constant along each row.
+  kernels::ElementwiseKernel kernels::ElementwiseKernels::* with_scalar = nullptr;
 };
 
 const OpInfo& info_of(Op op);

@@ -79,6 +79,7 @@ inline void Program::run_instruction(const Instruction& instruction, Frame& fram
   // An input that is constant along its rows is still in its register from the tile before.
   if (instruction.gather != nullptr && !frame.starts_row && col_bytes_[a] == 0) return;
 
+  frame.data[kLiteral] = reinterpret_cast<const std::byte*>(&instruction.literal);
   const std::array args{frame.at(a), frame.at(b), frame.at(c)};
   Tile to = frame.out;
   std::int64_t rows = frame.rows;
@@ -98,8 +99,7 @@ inline void Program::run_instruction(const Instruction& instruction, Frame& fram
     instruction.convert(args[0], to, rows, frame.cols);
   } else {
     const int shift = std::countr_zero(instruction.result_bytes);
-    const auto* const literal = reinterpret_cast<const std::byte*>(&instruction.literal);
-    instruction.gather({.from = a == kLiteral ? literal : args[0].data,
+    instruction.gather({.from = args[0].data,
                         .from_row_stride = args[0].row_bytes >> shift,
                         .from_col_stride = col_bytes_[a] >> shift,
                         .to = to.data,
@@ -113,19 +113,19 @@ inline void Program::run_instruction(const Instruction& instruction, Frame& fram
 void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int64_t cols,
                   std::uint32_t continued) const {
   if (rows <= 0 || cols <= 0) return;
-  if (instructions_.size() > 1) return run_tiles(inputs, out, rows, cols, continued);
+  if (instructions_.size() > 1 || continued != 0) return run_tiles(inputs, out, rows, cols, continued);
   // With no intermediate to keep in cache, one call does it all.
   const Instruction& only = instructions_.front();
   const auto [a, b, c] = only.args;
   if (only.convert != nullptr) return only.convert(inputs[a], out, rows, cols);
-  const std::array args{inputs[a], inputs[b], inputs[c]};
+  const ConstTile literal{reinterpret_cast<const std::byte*>(&only.literal), 0};
+  const std::array args{inputs[a], b == kLiteral ? literal : inputs[b], inputs[c]};
   only.compute(args.data(), out, rows, cols);
 }
 
 void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows, std::int64_t cols,
                         std::uint32_t continued) const {
   Frame frame;
-  frame.data[kLiteral] = nullptr;
   frame.row_bytes[kLiteral] = 0;
   const std::int64_t width = std::min(cols, rows == 1 ? tile_size_ : tile_width_);
   const std::int64_t height = rows * width <= tile_size_ ? rows : tile_size_ / width;
@@ -145,7 +145,9 @@ void Program::run_tiles(const ConstTile* inputs, Tile out, std::int64_t rows, st
       if (((streams ? inputs_read_ : continued) >> i & 1U) != 0)
         follow(inputs[i].data, inputs[i].row_bytes, col_bytes_[i]);
     }
-    if (streams) follow(out.data, out.row_bytes, out_bytes_);
+    if (streams || (continued & kOutputContinued) != 0) {
+      follow(out.data, out.row_bytes, out_bytes_);
+    }
   }
 
   // A long row starts with a short tile, after which no vector straddles two cache lines of `out`.

@@ -32,9 +32,12 @@ class Program {
   /// Computes rows × cols elements of the expression's type, adjacent within each row of `out`.
   /// Any size will do. `out` may be the very memory of an input with elements of the same size.
   /// Allocates nothing, and uses at most 40 KiB of stack. Bit i of `continued` says that the next
-  /// call will read what follows input i in memory, and asks for that to be fetched meanwhile.
+  /// call will read what follows input i in memory, and asks for that to be fetched meanwhile;
+  /// kOutputContinued says the same of `out`.
   void run(const kernels::ConstTile* inputs, kernels::Tile out, std::int64_t rows,
            std::int64_t cols, std::uint32_t continued = 0) const;
+
+  static constexpr std::uint32_t kOutputContinued = 1U << kMaxInputs;
 
   /// Why a part of this program is not vectorised, for explain(); or "".
   std::string_view slow_reason() const { return slow_reason_; }
@@ -59,7 +62,7 @@ class Program {
     std::array<Slot, 3> args{};            ///< Those not needed repeat the first.
     Slot result = kOutput;
     std::uint8_t result_bytes = 0;  ///< Of one element.
-    std::uint64_t literal = 0;      ///< Starts with the element that a gather of kLiteral repeats.
+    std::uint64_t literal = 0;      ///< Starts with the element that kLiteral stands for.
   };
 
   struct Frame;

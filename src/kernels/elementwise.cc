@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/elementwise.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/fold-inl.h"
 #include "kernels/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -43,6 +44,24 @@ HWY_NOINLINE void apply(const ConstTile* args, Tile out, std::int64_t rows, std:
     if (kLanes > 1 && col < cols) {
       store_partial(kOp(load_partial(in[kArgs] + col, cols - col)...), to + col, cols - col);
     }
+  }
+}
+
+template <auto kOp>
+HWY_NOINLINE void apply_with_scalar(const ConstTile* args, Tile out, std::int64_t rows,
+                                    std::int64_t cols) {
+  const ConstTile a = args[0];
+  const ConstTile b = args[1];
+  const std::int64_t dense = cols * std::int64_t{sizeof(float)};
+  if (out.row_bytes == dense && a.row_bytes == dense && b.row_bytes == 0) {
+    cols *= std::exchange(rows, 1);
+  }
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto* const from = reinterpret_cast<const float*>(a.data + row * a.row_bytes);
+    const Floats scalar = splat(*reinterpret_cast<const float*>(b.data + row * b.row_bytes));
+    auto* const to = reinterpret_cast<float*>(out.data + row * out.row_bytes);
+    for_each_vector(cols, [=](std::int64_t i, auto lanes)
+                              HWY_ATTR { lanes.store(kOp(lanes.load(from + i), scalar), to + i); });
   }
 }
 
@@ -186,6 +205,10 @@ constexpr ElementwiseKernels kFloatKernels{
     .gelu_quick = kFunction<gelu_quick>,
     .silu = kFunction<silu>,
     .sigmoid = kFunction<sigmoid>,
+    .add_scalar = apply_with_scalar<add>,
+    .sub_scalar = apply_with_scalar<sub>,
+    .mul_scalar = apply_with_scalar<mul>,
+    .div_scalar = apply_with_scalar<divide>,
 };
 
 }  // namespace

@@ -23,6 +23,8 @@ struct ElementwiseKernels {
   ElementwiseKernel floor{}, ceil{}, round{}, reciprocal{}, sqrt{}, rsqrt{};
   ElementwiseKernel exp{}, exp_nonpositive{}, log{}, sin{}, cos{}, tanh{}, erf{};
   ElementwiseKernel relu{}, gelu{}, gelu_tanh{}, gelu_quick{}, silu{}, sigmoid{};
+  /// The second argument has one element in each row, which stands for all of that row's.
+  ElementwiseKernel add_scalar{}, sub_scalar{}, mul_scalar{}, div_scalar{};
 };
 
 /// Every element is an f32, and a truth value is 1.0 or +0.0. All are vectorised but floor_div,
