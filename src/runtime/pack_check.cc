@@ -106,7 +106,18 @@ bool may_overwrite(const Extent& output, const Extent& input) {
          std::find(allowed.begin(), allowed.end(), input.index) != allowed.end();
 }
 
+bool are_all_apart(std::span<const Extent> extents) {
+  for (std::size_t i = 1; i < extents.size(); ++i) {
+    for (const Extent& other : extents.first(i)) {
+      if (other.first < extents[i].last && extents[i].first < other.last) return false;
+    }
+  }
+  return true;
+}
+
 void check_overlaps(std::span<Extent> extents) {
+  constexpr std::size_t kQuickerThanSorting = 8;
+  if (extents.size() <= kQuickerThanSorting && are_all_apart(extents)) return;
   std::sort(extents.begin(), extents.end(),
             [](const Extent& a, const Extent& b) { return a.first < b.first; });
   // Only pairs with a written one matter, so an extent that is only read skips to the next of
