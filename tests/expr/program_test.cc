@@ -23,7 +23,7 @@ constexpr std::array kTypes{kF32, kF16, kBf16, kBool, kU8, kI8, kU16, kI16, kU32
 
 /// For matrices of one shape.
 void run_into(const Tensor& out, const Expr& expr, const std::vector<Tensor>& inputs,
-              core::Isa isa) {
+              core::Isa isa, std::uint32_t continued = 0) {
   std::vector<expr::Operand> operands(inputs.size());
   std::vector<kernels::ConstTile> tiles(inputs.size());
   const auto row_bytes = [](const Tensor& x) {
@@ -36,7 +36,7 @@ void run_into(const Tensor& out, const Expr& expr, const std::vector<Tensor>& in
   }
   expr::Program(expr, operands, isa)
       .run(tiles.data(), {static_cast<std::byte*>(out.data()), row_bytes(out)}, out.shape()[0],
-           out.shape()[1]);
+           out.shape()[1], continued);
 }
 
 void expect_as_interpreted(const Expr& expr, const std::vector<Tensor>& inputs, const Dims& shape,
@@ -203,6 +203,24 @@ TEST(Program, StreamsOperandsLargerThanTheCaches) {
     const Tensor scalar = broadcast_to(from_doubles(kF32, {1, 1}, {3}), shape);
     expect_as_interpreted(expr, {restrided(random_tensor(kF32, shape, 1)), row, scalar}, shape,
                           Striding::kContiguous);
+  }
+}
+
+TEST(Program, GivesTheSameWhenItFetchesAhead) {
+  const Dims shape{3, 700};
+  const std::vector inputs{random_tensor(kF32, shape, 1),
+                           broadcast_to(random_tensor(kF32, {3, 1}, 2), shape)};
+  Expr cast;
+  cast.cast(cast.input(0), kF16);
+  Expr scaled;
+  scaled.apply(Op::kMul, {scaled.input(1), scaled.input(0)});
+  for (const Expr& expr : {cast, scaled}) {
+    for (const core::Isa isa : host_isas()) {
+      const Tensor expected = interpret(expr, inputs, shape, isa);
+      const Tensor out = poisoned({expected.dtype(), shape}, Striding::kContiguous);
+      run_into(out, expr, inputs, isa, 1 | expr::Program::kOutputContinued);
+      EXPECT_TRUE(same_bits(out, expected)) << to_string(expr) << " on " << to_string(isa);
+    }
   }
 }
 
