@@ -113,7 +113,8 @@ inline void Program::run_instruction(const Instruction& instruction, Frame& fram
 void Program::run(const ConstTile* inputs, Tile out, std::int64_t rows, std::int64_t cols,
                   std::uint32_t continued) const {
   if (rows <= 0 || cols <= 0) return;
-  if (instructions_.size() > 1 || continued != 0) return run_tiles(inputs, out, rows, cols, continued);
+  if (instructions_.size() > 1 || continued != 0)
+    return run_tiles(inputs, out, rows, cols, continued);
   // With no intermediate to keep in cache, one call does it all.
   const Instruction& only = instructions_.front();
   const auto [a, b, c] = only.args;

@@ -443,10 +443,10 @@ template <class Exact, class Short = Exact, class Grouped = Exact>
 constexpr auto integer_kernels(core::Isa isa, float cycles) {
   using enum WeightKind;
   const std::array rows{
-      in_place<Exact, kBytes, 1>(isa, cycles),      in_place<Exact, kBytes>(isa, cycles),
-      in_place<Short, kInt8, 1>(isa, cycles),       in_place<Short, kInt8>(isa, cycles),
+      in_place<Exact, kBytes, 1>(isa, cycles),        in_place<Exact, kBytes>(isa, cycles),
+      in_place<Short, kInt8, 1>(isa, cycles),         in_place<Short, kInt8>(isa, cycles),
       in_place<Grouped, kInt8Groups, 1>(isa, cycles), in_place<Grouped, kInt8Groups>(isa, cycles),
-      in_place<Short, kInt4Groups, 1>(isa, cycles), in_place<Short, kInt4Groups>(isa, cycles),
+      in_place<Short, kInt4Groups, 1>(isa, cycles),   in_place<Short, kInt4Groups>(isa, cycles),
       staged<Short, kInt4Groups>(isa, cycles)};
   if constexpr (Exact::kForm == RowForm::kWords) {
     return join(rows, std::array{staged<Exact, kBytes>(isa, cycles),

@@ -14,9 +14,10 @@ namespace {
 using core::Isa;
 
 #if HWY_TARGET == HWY_AVX3
-constexpr auto kKernels = join(join(integer_kernels<Exact, Shorts>(Isa::kAvx512, 0.9F),
-                                    integer_kernels<Extended, Scaled, Scaled>(Isa::kAvx512Vnni, 0.5F)),
-                               bf16_kernels<Bf16>(Isa::kAvx512Bf16));
+constexpr auto kKernels =
+    join(join(integer_kernels<Exact, Shorts>(Isa::kAvx512, 0.9F),
+              integer_kernels<Extended, Scaled, Scaled>(Isa::kAvx512Vnni, 0.5F)),
+         bf16_kernels<Bf16>(Isa::kAvx512Bf16));
 #elif HWY_TARGET == HWY_AVX2
 constexpr auto kKernels = join(integer_kernels<Exact, Shorts>(Isa::kAvx2, 0.55F),
                                integer_kernels<Extended>(Isa::kAvxVnni, 0.45F));

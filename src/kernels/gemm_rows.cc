@@ -172,9 +172,8 @@ void scaled_row(const std::byte* from, std::int64_t depth, std::byte* to) {
   constexpr std::int64_t kBatch = 16;
   for (std::int64_t first = 0; first < length; first += kBatch * kStep) {
     const std::int64_t end = std::min(length, first + kBatch * kStep);
-    const auto units = [=](std::int64_t k) HWY_ATTR __attribute__((always_inline)) {
-      return load_units<kWeights, Reals>(row + k, depth - k);
-    };
+    const auto units = [=](std::int64_t k) HWY_ATTR
+        __attribute__((always_inline)) { return load_units<kWeights, Reals>(row + k, depth - k); };
     Reals ranges[kBatch];
     for (std::int64_t i = 0, k = first; k < end; ++i, k += kStep) ranges[i] = range_of(units(k));
     if constexpr (kWeights == WeightKind::kInt8) {

@@ -218,8 +218,8 @@ void pack_bounded_row(const PanelSource& source, const PackedFormat& format, std
   float norm = 0;
   for (chunks.restart(); chunks.next();) {
     for (std::int64_t k = 0; k < chunks.count; k += core::kSpanLength) {
-      norm =
-          std::max(norm, larger_norm(load_span(chunks.row(0) + k, chunks.count - k), 127 / most)[0]);
+      norm = std::max(norm,
+                      larger_norm(load_span(chunks.row(0) + k, chunks.count - k), 127 / most)[0]);
     }
   }
   const float unclipped = most / 127;

@@ -22,8 +22,8 @@ using expr::Op;
 constexpr std::array kTypes{kF32, kF16, kBf16, kBool, kU8, kI8, kU16, kI16, kU32, kI32, kI64, kF64};
 
 /// For matrices of one shape.
-void run_into(const Tensor& out, const Expr& expr, const std::vector<Tensor>& inputs,
-              core::Isa isa, std::uint32_t continued = 0) {
+void run_into(const Tensor& out, const Expr& expr, const std::vector<Tensor>& inputs, core::Isa isa,
+              std::uint32_t continued = 0) {
   std::vector<expr::Operand> operands(inputs.size());
   std::vector<kernels::ConstTile> tiles(inputs.size());
   const auto row_bytes = [](const Tensor& x) {

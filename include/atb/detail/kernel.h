@@ -30,7 +30,7 @@
     for (; atb_block >= 32; atb_block -= 32, atb_first += 32 * (int64_t)(step)) {                 \
       ATB_TERMS(T, merge, i, step, 32, __VA_ARGS__)                                               \
     }                                                                                             \
-    if (atb_block > 0) ATB_TERMS(T, merge, i, step, atb_block, __VA_ARGS__)                                       \
+    if (atb_block > 0) ATB_TERMS(T, merge, i, step, atb_block, __VA_ARGS__)                       \
     ATB_FOLD(merge, 16)                                                                           \
     ATB_FOLD(merge, 8)                                                                            \
     ATB_FOLD(merge, 4) ATB_FOLD(merge, 2)(into) = merge(into, merge(atb_parts[0], atb_parts[1])); \
@@ -43,17 +43,17 @@
 #define ATB_LANES_FOR(count) (int)(count)
 #endif
 
-#define ATB_TERMS(T, merge, i, step, count, ...) \
+#define ATB_TERMS(T, merge, i, step, count, ...)                          \
   ATB_VECTOR for (int atb_k = 0; atb_k < ATB_LANES_FOR(count); ++atb_k) { \
-    T atb_part = atb_parts[atb_k]; \
-    if (atb_k < (int)(count)) { \
-    const int64_t i = atb_first + atb_k * (int64_t)(step); \
-    T term; \
-    __VA_ARGS__ \
-    atb_part = merge(atb_part, term); \
-    (void)i; \
-    } \
-    atb_parts[atb_k] = atb_part; \
+    T atb_part = atb_parts[atb_k];                                        \
+    if (atb_k < (int)(count)) {                                           \
+      const int64_t i = atb_first + atb_k * (int64_t)(step);              \
+      T term;                                                             \
+      __VA_ARGS__                                                         \
+      atb_part = merge(atb_part, term);                                   \
+      (void)i;                                                            \
+    }                                                                     \
+    atb_parts[atb_k] = atb_part;                                          \
   }
 
 #define ATB_FOLD(merge, half)                                              \
