@@ -9,8 +9,8 @@ from tools.paths import PYTHON
 from tools.shell import run
 
 # The test programs that other compilers and libraries are tried with. Between them they reach
-# Highway, Boost, protobuf and DLPack.
-_SOME_TESTS = ["core_test", "kernels_test", "graph_test", "models_test"]
+# Highway, the GEMM kernels' assembly, Boost, protobuf and DLPack.
+_SOME_TESTS = ["core_test", "kernels_test", "gemm_test", "graph_test", "models_test"]
 
 
 @functools.cache

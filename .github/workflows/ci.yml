@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [test, lint]
+        command: [test, test asan, lint]
     env:
       CCACHE_MAXSIZE: 1G
       # The Python environment is left out, since with PyTorch it takes gigabytes.

@@ -30,9 +30,9 @@ class Program {
   Program(const Expr& expr, std::span<const Operand> inputs, core::Isa isa);
 
   /// Computes rows × cols elements of the expression's type, adjacent within each row of `out`.
-  /// Any size will do. `out` may be the very memory of an input with elements of the same size.
-  /// Allocates nothing, and uses at most 40 KiB of stack. Bit i of `continued` says that the next
-  /// call will read what follows input i in memory, and asks for that to be fetched meanwhile;
+  /// Any size will do. `out` may be the very memory of an input with adjacent elements of the same
+  /// size. Allocates nothing, and uses at most 40 KiB of stack. Bit i of `continued` says that the
+  /// next call will read what follows input i in memory, and asks for that to be fetched meanwhile;
   /// kOutputContinued says the same of `out`.
   void run(const kernels::ConstTile* inputs, kernels::Tile out, std::int64_t rows,
            std::int64_t cols, std::uint32_t continued = 0) const;

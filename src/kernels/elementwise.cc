@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -58,7 +59,9 @@ HWY_NOINLINE void apply_with_scalar(const ConstTile* args, Tile out, std::int64_
   }
   for (std::int64_t row = 0; row < rows; ++row) {
     const auto* const from = reinterpret_cast<const float*>(a.data + row * a.row_bytes);
-    const Floats scalar = splat(*reinterpret_cast<const float*>(b.data + row * b.row_bytes));
+    float element = 0;
+    std::memcpy(&element, b.data + row * b.row_bytes, sizeof(element));
+    const Floats scalar = splat(element);
     auto* const to = reinterpret_cast<float*>(out.data + row * out.row_bytes);
     for_each_vector(cols, [=](std::int64_t i, auto lanes)
                               HWY_ATTR { lanes.store(kOp(lanes.load(from + i), scalar), to + i); });

@@ -1,6 +1,6 @@
 // The compiler's own vector types, for the integer kernels. Unlike Highway's they may have any
-// width on any target, so a run is always four vectors of eight, and a kernel for a wide
-// instruction set can be tested on a narrow one.
+// width on any target, so a run takes four vectors whatever the target, and a GEMM kernel for a
+// wide instruction set can be tested on a narrow one.
 //
 // This header is read once per target, so it is guarded by Highway's toggle.
 #if defined(ATB_KERNELS_VECTORS_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -145,7 +145,7 @@ HWY_INLINE Reals square_roots(Reals x) {
   return as<Reals>(lanes);
 }
 
-/// 32 consecutive elements.
+/// 32 consecutive elements in each eight.
 template <class V>
 struct Run {
   V a, b, c, d;

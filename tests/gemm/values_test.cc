@@ -44,8 +44,8 @@ TEST(QuantizedGemm, ScalesFollowRowsOfAnyMagnitude) {
 }
 
 TEST(FloatGemm, ANanOrInfinityInARowReachesAllOfThatRowAndNoOther) {
-  constexpr std::int64_t kRows = 8;
-  constexpr std::int64_t kDepth = 67;
+  constexpr std::int64_t kRows = 10;
+  constexpr std::int64_t kDepth = 195;  // Two spans side by side, one alone, and a tail.
   const Context context({.threads = 1});
   for (const gemm::MicroKernel& kernel : gemm::table()) {
     if (kernel.weights == WeightKind::kBytes) continue;
@@ -56,9 +56,10 @@ TEST(FloatGemm, ANanOrInfinityInARowReachesAllOfThatRowAndNoOther) {
 
     const std::span<float> a = trial.tensors.a.values<float>();
     a[1 * kDepth] = NAN;
-    a[3 * kDepth + 40] = INFINITY;
+    a[3 * kDepth + 104] = INFINITY;
     a[5 * kDepth + kDepth - 1] = -INFINITY;
-    a[7 * kDepth + kDepth - 1] = -NAN;
+    a[7 * kDepth + 140] = -NAN;
+    a[9 * kDepth + 70] = std::nanf("0x1234ff");
     const Tensor d = result_of(trial, context);
     for (std::int64_t row = 0; row < kRows; row += 2) {
       EXPECT_TRUE(same_bits(rows_of(d, row, row + 1), rows_of(clean, row, row + 1))) << row;

@@ -36,7 +36,8 @@
     ATB_FOLD(merge, 4) ATB_FOLD(merge, 2)(into) = merge(into, merge(atb_parts[0], atb_parts[1])); \
   }
 
-/* Where loads can be masked, a tail is whole vectors too, and no scalar store stalls the fold. */
+/* Where floats load under a mask, their tail is whole vectors too, and no scalar store stalls the
+ * fold. */
 #ifdef __AVX2__
 #define ATB_LANES_FOR(count) 32
 #else
