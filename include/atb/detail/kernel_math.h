@@ -153,9 +153,13 @@ ATB_INLINE float atb_min_f32(float a, float b) {
 }
 ATB_INLINE float atb_max_f32(float a, float b) { return -atb_min_f32(-a, -b); }
 
-/* For reductions, which leave the sign of a zero to their order. */
-ATB_INLINE float atb_reduce_min_f32(float a, float b) { return (b < a) | (b != b) ? b : a; }
-ATB_INLINE float atb_reduce_max_f32(float a, float b) { return (b > a) | (b != b) ? b : a; }
+/* For reductions, which leave the sign of a zero to their order. `a` is the running result, so the
+ * test for NaN waits only for `b`. */
+ATB_INLINE float atb_nan_if(int condition, float x) {
+  return atb_float(atb_bits(x) | -(uint32_t)condition);
+}
+ATB_INLINE float atb_reduce_min_f32(float a, float b) { return atb_nan_if(b != b, b < a ? b : a); }
+ATB_INLINE float atb_reduce_max_f32(float a, float b) { return atb_nan_if(b != b, b > a ? b : a); }
 
 #if ATB_HAS_DOUBLES
 ATB_INLINE float atb_pow_f32(float a, float b) { return (float)pow((double)a, (double)b); }
