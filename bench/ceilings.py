@@ -14,6 +14,7 @@ class Ceilings:
         return f"FMA {flops} GFLOP/s, exact int8 {macs} GMAC/s, read {read} GB/s"
 
 
+_FIRST_TRIES = 3
 _best: dict[int, Ceilings] = {}
 
 
@@ -21,8 +22,11 @@ def measure_ceilings(threads: int) -> Ceilings:
     """The best of this measurement and the earlier ones, since a low ceiling would flatter atb."""
     import atb
 
-    found = atb._atb.measure_ceilings(atb.Context(threads=threads, isa=atb.supported_isas()[0]))
-    now = found.float_operations, found.integer_operations / 2, found.bytes
-    before = astuple(_best.get(threads, Ceilings(0, 0, 0)))
-    _best[threads] = Ceilings(*map(max, now, before))
+    context = atb.Context(threads=threads, isa=atb.supported_isas()[0])
+    # A virtual machine can be a core short for the whole of one measurement.
+    for _ in range(1 if threads in _best else _FIRST_TRIES):
+        found = atb._atb.measure_ceilings(context)
+        now = found.float_operations, found.integer_operations / 2, found.bytes
+        before = astuple(_best.get(threads, Ceilings(0, 0, 0)))
+        _best[threads] = Ceilings(*map(max, now, before))
     return _best[threads]
