@@ -22,7 +22,6 @@
 #endif
 
 #include <array>
-#include <utility>
 
 #include "core/shapes.h"
 #include "kernels/convert.h"
@@ -73,18 +72,16 @@ constexpr Source source_of(WeightKind kind) {
 /// For kLanes rows of a panel of bf16: the element at `first` and the next, side by side.
 template <int kLanes>
 HWY_INLINE Vector<std::uint32_t, kLanes> load_pairs(const std::byte* first) {
-  using Halves = Vector<std::uint16_t, kLanes>;
-  return [first]<int... kI>(std::integer_sequence<int, kI...>) HWY_ATTR {
-    if constexpr (kLanes == kPanelWidth) {
-      const auto both = load<Vector<std::uint16_t, 2 * kLanes>>(first);
-      return as<Vector<std::uint32_t, kLanes>>(
-          __builtin_shufflevector(both, both, (kI / 2 + kI % 2 * kLanes)...));
-    } else {
-      return as<Vector<std::uint32_t, kLanes>>(
-          __builtin_shufflevector(load<Halves>(first), load<Halves>(first + 2 * kPanelWidth),
-                                  (kI / 2 + kI % 2 * kLanes)...));
-    }
-  }(std::make_integer_sequence<int, 2 * kLanes>());
+  using Pairs = Vector<std::uint32_t, kLanes>;
+  constexpr auto kInTurn = [](int i) { return i / 2 + i % 2 * kLanes; };
+  if constexpr (kLanes == kPanelWidth) {
+    const auto both = load<Vector<std::uint16_t, 2 * kLanes>>(first);
+    return as<Pairs>(pick<kInTurn, 2 * kLanes>(both, both));
+  } else {
+    using Halves = Vector<std::uint16_t, kLanes>;
+    return as<Pairs>(
+        pick<kInTurn, 2 * kLanes>(load<Halves>(first), load<Halves>(first + 2 * kPanelWidth)));
+  }
 }
 
 template <class Dot, Source kSource>

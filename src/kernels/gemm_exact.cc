@@ -1,7 +1,5 @@
 #include "kernels/gemm_exact.h"
 
-#include <utility>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm_exact.cc"
 #include <hwy/foreach_target.h>
@@ -12,24 +10,23 @@ HWY_BEFORE_NAMESPACE();
 namespace atb::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int kWidth = std::max<int>(kLanes, 8);
-using Words = Vector<std::uint32_t, kWidth>;
-using Reals = Vector<float, kWidth>;
+constexpr int kWidth = kLanesOf<Widest>;
 
-template <std::size_t... kLane>
-HWY_INLINE auto low_bytes(Words x, std::index_sequence<kLane...> /*lanes*/) {
+template <class Words>
+HWY_INLINE auto low_bytes(Words x) {
   if constexpr (kWidth == 16) {
     return __builtin_convertvector(x, Vector<std::uint8_t, kWidth>);
   } else {  // Which GCC would convert lane by lane.
     const auto bytes = as<Vector<std::uint8_t, 4 * kWidth>>(x);
-    return __builtin_shufflevector(bytes, bytes, 4 * kLane...);
+    return pick<[](int i) { return 4 * i; }, kWidth>(bytes, bytes);
   }
 }
 
 void finish_exact(const ExactRow& given) {
+  using Words = WordsLike<Widest>;
   const ExactRow row = given;  // Which the stores cannot alias.
-  const Reals low = Reals{} + static_cast<float>(row.min - row.zero);
-  const Reals high = Reals{} + static_cast<float>(row.max - row.zero);
+  const Widest low = Widest{} + static_cast<float>(row.min - row.zero);
+  const Widest high = Widest{} + static_cast<float>(row.max - row.zero);
   for (std::int64_t col = 0; col < row.cols; col += kWidth) {
     const std::int64_t left = row.cols - col;
     Words x = load<Words>(row.sums + col) - load<Words>(row.b_zeros + col) * row.a_sum -
@@ -39,11 +36,11 @@ void finish_exact(const ExactRow& given) {
       store_bytes(x, row.to + 4 * col, 4 * left);
       continue;
     }
-    Reals y = __builtin_convertvector(as<Vector<std::int32_t, kWidth>>(x), Reals) *
-              load<Reals>(row.scales + col);
-    y = y == y ? y : Reals{};  // NOLINT(misc-redundant-expression): NaN counts as 0.
+    Widest y = __builtin_convertvector(as<Vector<std::int32_t, kWidth>>(x), Widest) *
+               load<Widest>(row.scales + col);
+    y = y == y ? y : Widest{};  // NOLINT(misc-redundant-expression): NaN counts as 0.
     x = rounded(smaller(larger(y, low), high)) + static_cast<std::uint32_t>(row.zero);
-    store_bytes(low_bytes(x, std::make_index_sequence<kWidth>()), row.to + col, left);
+    store_bytes(low_bytes(x), row.to + col, left);
   }
 }
 

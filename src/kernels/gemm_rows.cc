@@ -25,7 +25,6 @@ using core::WeightKind;
 /// A unit is the elements that share a scale. Wide vectors hold two units side by side.
 template <WeightKind kWeights>
 constexpr std::int64_t kUnit = kWeights == WeightKind::kInt8 ? kSpanLength : kRunLength;
-using Widest = Vector<float, std::max<int>(kLanes, 8)>;
 
 /// Writes one row's records, a unit after another.
 template <RowForm kForm, WeightKind kWeights, class Words = Words8>

@@ -82,6 +82,8 @@ using Floats8 = Vector<float, 8>;
 using Ints8 = Vector<std::int32_t, 8>;
 /// For sums that may wrap.
 using Words8 = Vector<std::uint32_t, 8>;
+/// As many floats as the target holds, and at least eight.
+using Widest = Vector<float, std::max<int>(kLanes, 8)>;
 
 /// Adding this to a float below 2^22 rounds it to an integer, ties to even, which lands in the
 /// sum's low bits.
