@@ -132,6 +132,14 @@ class Reader {
                ") is required, but is \"\"");
       }
     }
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const auto same = runtime::output_info(*node.op, i).same_as_input;
+      if (same && (*same >= names.size() || node.inputs[*same] == kNone)) {
+        refuse(where(node), ": input ", *same, " (",
+               quote(runtime::input_info(*node.op, *same).name), ") must be given, since output ",
+               graph_.quoted(node.outputs[i]), " is its update");
+      }
+    }
   }
 
   Graph graph_;

@@ -1,3 +1,4 @@
+#include "atb/train_op_params.h"
 #include "tests/graph/graphs.h"
 
 namespace atb::test {
@@ -125,6 +126,16 @@ TEST(GraphErrors, AnUpdateMustHaveOneMeaning) {
                        .constants = {{"c", noise({2})}},
                        .nodes = {{with({}, {update}), {"c", "i", "rows"}, {}, "inner"}}},
                       {"node 'inner' (Graph)", "'c', which is a constant"}));
+}
+
+TEST(GraphErrors, AnOutputThatIsAnUpdateNeedsItsInput) {
+  GraphParam param{.inputs = {"w", "g", "rate"},
+                   .outputs = {"w2", "v2"},
+                   .nodes = {{SgdParam{.momentum = 0.9F}, {"w", "g", "rate"}, {"w2", "v2"}}}};
+  const Parts parts{"node 'w2' (Sgd)", "'velocity') must be given", "output 'v2'"};
+  EXPECT_TRUE(refused(param, parts));
+  param.nodes[0].inputs.resize(5);
+  EXPECT_TRUE(refused(param, parts));
 }
 
 TEST(GraphErrors, AShapeClashNamesTheNodeEvenInsideAFusedStage) {

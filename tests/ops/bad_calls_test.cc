@@ -66,6 +66,27 @@ TEST_P(BadCalls, AreRefusedWithAMessageThatSaysWhy) {
   }
 }
 
+TEST_P(BadCalls, AreRefusedAsAGraphToo) {
+  const Context context({.threads = 1});
+  for (const BadCall& call : table_of(GetParam()).bad_calls) {
+    for (const std::uint64_t constants : kChoicesOfConstants) {
+      SCOPED_TRACE(call.type + testing::PrintToString(call.parts) + ", constants " +
+                   std::to_string(constants));
+      try {
+        const auto operation = call.make();
+        // A bad index is found only if the updated inputs do not overlap.
+        const Inputs given = call.bad_index ? arrange(*operation, call.inputs).inputs : call.inputs;
+        auto [graph, inputs] = as_graph(operation, given, constants);
+        graph.optimize = !graph.outputs.empty();  // Or the node is dropped unchecked.
+        make_operation(graph)->run(inputs, context);
+        ADD_FAILURE() << "nothing was thrown";
+      } catch (const Error& error) {
+        EXPECT_NE(error.code(), ErrorCode::kInternal) << error.what();
+      }
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Operators, BadCalls, testing::ValuesIn(family_names()),
                          [](const auto& family) { return family.param; });
 

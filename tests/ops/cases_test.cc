@@ -128,32 +128,6 @@ TEST_P(Cases, WorkInPlaceOrRefuseTo) {
   });
 }
 
-/// A graph of the case's one node, and the inputs to run it on. Inputs from number
-/// `first_constant` on are constants, unless they are updated.
-std::pair<GraphParam, Tensors> as_graph(const Case& each, std::size_t first_constant) {
-  GraphParam graph;
-  Node node{.operation = each.operation};
-  Tensors inputs;
-  for (std::size_t i = 0; i < each.inputs.size(); ++i) {
-    const Tensor& input = each.inputs[i];
-    const std::string name = input.defined() ? "in" + std::to_string(i) : "";
-    node.inputs.push_back(name);
-    if (!input.defined()) continue;
-    if (i >= first_constant && !is_updated(*each.operation, i)) {
-      graph.constants.emplace(name, input);
-    } else {
-      graph.inputs.push_back(name);
-      inputs.push_back(input);
-    }
-  }
-  for (std::size_t i = 0; i < each.operation->output_count(); ++i) {
-    node.outputs.push_back("out" + std::to_string(i));
-  }
-  graph.outputs = node.outputs;
-  graph.nodes.push_back(std::move(node));
-  return {std::move(graph), std::move(inputs)};
-}
-
 TEST_P(Cases, GiveTheSameBitsByNameAndAsAGraph) {
   const Context context({.threads = 1});
   for_each_case([&](const Case& each) {
@@ -162,9 +136,9 @@ TEST_P(Cases, GiveTheSameBitsByNameAndAsAGraph) {
     EXPECT_TRUE(by_name->params() == each.operation->params());
     EXPECT_TRUE(same_bits(by_name->run(own_inputs(each), context), expected));
 
-    for (const std::size_t first_constant : {each.inputs.size(), std::size_t{1}, std::size_t{0}}) {
-      SCOPED_TRACE("constants from input " + std::to_string(first_constant));
-      const auto [graph, inputs] = as_graph(each, first_constant);
+    for (const std::uint64_t constants : kChoicesOfConstants) {
+      SCOPED_TRACE("constants " + std::to_string(constants));
+      const auto [graph, inputs] = as_graph(each.operation, each.inputs, constants);
       EXPECT_TRUE(same_bits(checked_run(*make_operation(graph), inputs, context), expected));
     }
   });

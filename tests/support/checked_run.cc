@@ -14,6 +14,33 @@ bool is_updated(const Operation& operation, std::size_t i) {
   return i < inputs.size() && inputs[i].updated;
 }
 
+std::pair<GraphParam, std::vector<Tensor>> as_graph(
+    const std::shared_ptr<const Operation>& operation, const std::vector<Tensor>& inputs,
+    std::uint64_t constants) {
+  GraphParam graph;
+  Node node{.operation = operation};
+  std::vector<Tensor> others;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& input = inputs[i];
+    const std::string name = input.defined() ? "in" + std::to_string(i) : "";
+    node.inputs.push_back(name);
+    if (!input.defined()) continue;
+    const bool has_data = input.data() != nullptr || input.size() == 0;
+    if ((constants >> i % 64 & 1) != 0 && has_data && !is_updated(*operation, i)) {
+      graph.constants.emplace(name, input);
+    } else {
+      graph.inputs.push_back(name);
+      others.push_back(input);
+    }
+  }
+  for (std::size_t i = 0; i < operation->output_count(); ++i) {
+    node.outputs.push_back("out" + std::to_string(i));
+  }
+  graph.outputs = node.outputs;
+  graph.nodes.push_back(std::move(node));
+  return {std::move(graph), std::move(others)};
+}
+
 TensorPack arrange(const Operation& operation, const std::vector<Tensor>& inputs,
                    const Arrangement& arrangement) {
   TensorPack pack{.inputs = inputs};

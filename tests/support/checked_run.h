@@ -1,7 +1,12 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <utility>
 #include <vector>
 
+#include "atb/graph.h"
 #include "atb/operation.h"
 #include "tests/support/layouts.h"
 
@@ -27,5 +32,13 @@ std::vector<Tensor> checked_run(const Operation& operation, const std::vector<Te
 
 /// Whether `execute` writes to input i.
 bool is_updated(const Operation& operation, std::size_t i);
+
+/// A graph of this one node, and the inputs to run it on. Bit i of `constants` makes input i a
+/// constant, unless it is updated or lacks its data.
+std::pair<GraphParam, std::vector<Tensor>> as_graph(
+    const std::shared_ptr<const Operation>& operation, const std::vector<Tensor>& inputs,
+    std::uint64_t constants);
+/// None, all but the first input, and all.
+inline constexpr std::array<std::uint64_t, 3> kChoicesOfConstants{0, ~1ULL, ~0ULL};
 
 }  // namespace atb::test

@@ -6,6 +6,7 @@
 #include "atb/graph.h"
 #include "tests/fuzz/targets/calls.h"
 #include "tests/ops/table.h"
+#include "tests/support/checked_run.h"
 
 namespace atb::test::fuzz {
 namespace {
@@ -31,29 +32,6 @@ std::string param_text(const ParamValue& value, const ParamInfo& info) {
   return std::to_string(std::ranges::find(info.choices, *text) - info.choices.begin());
 }
 
-/// Bit i of `constants` makes input i one, and takes it out of `inputs`.
-std::shared_ptr<Operation> as_graph(const std::shared_ptr<Operation>& operation,
-                                    std::vector<Tensor>& inputs, std::uint64_t constants) {
-  GraphParam graph;
-  Node node{.operation = operation};
-  for (const Tensor& input : std::exchange(inputs, {})) {
-    const std::size_t i = node.inputs.size();
-    const std::string& name = node.inputs.emplace_back(input.defined() ? core::cat("x", i) : "");
-    if ((constants >> i % 64 & 1) != 0 && input.data() != nullptr) {
-      graph.constants.emplace(name, input);
-    } else if (input.defined()) {
-      graph.inputs.push_back(name);
-      inputs.push_back(input);
-    }
-  }
-  while (node.outputs.size() < std::min<std::size_t>(operation->output_count(), 64)) {
-    node.outputs.push_back(core::cat("y", node.outputs.size()));
-  }
-  graph.outputs = node.outputs;
-  graph.nodes.push_back(std::move(node));
-  return make_operation(std::move(graph));
-}
-
 void call_operator(std::string_view input, Stage& reached) {
   const Item tree = parse_text(input);
   const Item& named = at(tree, "operator");
@@ -67,8 +45,11 @@ void call_operator(std::string_view input, Stage& reached) {
   std::shared_ptr<Operation> operation = make_operation(info.type, params);
   std::vector<Tensor> inputs;
   for (const Item* spec : elements(at(tree, "inputs"))) inputs.push_back(tensor_of(*spec));
-  if (const std::int64_t constants = integer(at(tree, "constants")); constants != 0) {
-    operation = as_graph(operation, inputs, static_cast<std::uint64_t>(constants));
+  const auto constants = static_cast<std::uint64_t>(integer(at(tree, "constants")));
+  if (constants != 0 && operation->output_count() <= 64) {
+    auto [graph, others] = as_graph(operation, inputs, constants);
+    operation = make_operation(std::move(graph));
+    inputs = std::move(others);
   }
   call(*operation, inputs, tree, reached);
 }
