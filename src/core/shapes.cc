@@ -33,7 +33,10 @@ Dims contiguous_strides(const Dims& shape) {
   std::int64_t stride = 1;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     strides[axis] = stride;
-    stride *= std::max<std::int64_t>(shape[axis], 1);
+    if (__builtin_mul_overflow(stride, std::max<std::int64_t>(shape[axis], 1), &stride)) {
+      fail(ErrorCode::kLimitExceeded, "a tensor of shape ", shape,
+           " is past the limit of 2^47 bytes");
+    }
   }
   return strides;
 }
